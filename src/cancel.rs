@@ -1,0 +1,62 @@
+//! Deadlines, shields and checks: the calls that shape and read the current region.
+
+use std::time::Duration;
+
+use crate::engine::{self, Moment, Region};
+use crate::error::Cancelled;
+
+/// Runs `f` under a deadline, and returns whatever it returns.
+///
+/// Once the time is up, every call inside that can wait fails with [`Cancelled`], in subtasks too.
+/// Nothing is interrupted by force, so a result that is ready late is still returned. Deadlines
+/// nest, and the earliest wins. A duration too large for the clock means never.
+///
+/// ```
+/// use std::time::Duration;
+/// use loomlet::{sleep, timeout};
+///
+/// let slept = timeout(Duration::from_millis(1), || sleep(Duration::from_secs(60)));
+/// assert!(slept.unwrap_err().is_timeout());
+/// ```
+#[inline]
+pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> R {
+    Region::nested(Moment::after(limit), f)
+}
+
+/// Runs `f` out of the reach of all cancellation and deadlines around it, for clean-up that must
+/// finish. Put a [`timeout`] inside to bound it.
+///
+/// ```
+/// use std::time::Duration;
+/// use loomlet::{shield, timeout, yield_now};
+///
+/// timeout(Duration::ZERO, || {
+///     assert!(yield_now().is_err());
+///     assert!(shield(yield_now).is_ok());
+/// });
+/// ```
+#[inline]
+#[doc(alias("acquireUninterruptibly", "awaitUninterruptibly"))]
+pub fn shield<R>(f: impl FnOnce() -> R) -> R {
+    Region::shielded(f)
+}
+
+/// Fails if the current region is cancelled or past its deadline. It never waits or yields, and
+/// costs a few nanoseconds, so long computations can call it often.
+///
+/// ```
+/// use loomlet::{Cancelled, check_cancelled};
+///
+/// fn checksum(blocks: &[Vec<u8>]) -> Result<u64, Cancelled> {
+///     blocks.iter().try_fold(0, |sum, block| {
+///         check_cancelled()?;
+///         Ok(sum + block.iter().map(|&byte| u64::from(byte)).sum::<u64>())
+///     })
+/// }
+/// assert_eq!(checksum(&[vec![1, 2]]), Ok(3));
+/// ```
+#[inline]
+#[doc(alias("isInterrupted", "interrupted"))]
+pub fn check_cancelled() -> Result<(), Cancelled> {
+    engine::check()
+}

@@ -1,0 +1,91 @@
+//! The scoped values in force at one point of a program: an immutable, shared list.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+/// Every so many bindings, one lists all that are still visible, which bounds a lookup's walk.
+const SUMMARY_EVERY: u32 = 16;
+
+type Link = Arc<Binding<dyn Any + Send + Sync>>;
+
+struct Binding<T: ?Sized> {
+    key: usize,
+    depth: u32,
+    outer: Outer,
+    value: T,
+}
+
+/// What lies outside a binding: the next one, or a summary of all the visible ones.
+#[derive(Default)]
+struct Outer {
+    next: Option<Link>,
+    summary: Box<[Link]>,
+}
+
+/// A snapshot of a thread's [`ScopedValue`](crate::ScopedValue)s, to run other code with.
+///
+/// ```
+/// use loomlet::{ScopedValue, lowlevel::Bindings};
+///
+/// static USER: ScopedValue<&str> = ScopedValue::new();
+///
+/// let bindings = USER.run("ada", Bindings::current);
+/// let thread = loomlet::spawn(move || bindings.run(|| USER.get()));
+/// assert_eq!(thread.join().unwrap(), "ada");
+/// ```
+#[derive(Clone, Default)]
+#[doc(alias = "Carrier")]
+pub struct Bindings(Option<Link>);
+
+impl Bindings {
+    /// No bindings at all.
+    pub const fn new() -> Self {
+        Self(None)
+    }
+
+    /// These bindings, and `value` for `key`.
+    pub(crate) fn with(&self, key: usize, value: impl Any + Send + Sync) -> Self {
+        let depth = self.0.as_ref().map_or(1, |outer| outer.depth.wrapping_add(1));
+        let outer = if depth.is_multiple_of(SUMMARY_EVERY) {
+            let mut visible: Vec<Link> = self.iter().filter(|b| b.key != key).cloned().collect();
+            visible.sort_by_key(|binding| binding.key);
+            visible.dedup_by_key(|binding| binding.key);
+            Outer { next: None, summary: visible.into() }
+        } else {
+            Outer { next: self.0.clone(), summary: Box::default() }
+        };
+        Self(Some(Arc::new(Binding { key, depth, outer, value })))
+    }
+
+    #[inline]
+    pub(crate) fn get<T: Any>(&self, key: usize) -> Option<&T> {
+        self.iter().find(|binding| binding.key == key)?.value.downcast_ref()
+    }
+
+    /// Innermost first.
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = &Link> {
+        std::iter::successors(self.0.as_ref(), |binding| binding.outer.next.as_ref())
+            .flat_map(|binding| std::iter::once(binding).chain(&binding.outer.summary))
+    }
+}
+
+impl Drop for Outer {
+    /// Frees a long list in a loop. Runs of `next` are short, so only summaries need this.
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.summary).into_vec();
+        while let Some(mut link) = orphans.pop() {
+            if let Some(Binding { outer, .. }) = Arc::get_mut(&mut link) {
+                orphans.extend(outer.next.take());
+                orphans.extend(std::mem::take(&mut outer.summary));
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Bindings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bindings").finish_non_exhaustive()
+    }
+}

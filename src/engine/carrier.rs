@@ -1,0 +1,190 @@
+//! The part of a carrier that its threads use too: queueing unstarted threads, and choosing one.
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_deque::Worker;
+
+use super::host::Lease;
+use super::placement::Families;
+use super::pool::{self, Pool};
+use super::record::Records;
+use super::run_queue::RunQueue;
+use super::station::{Activity, Lane, Station};
+use super::task::Runnable;
+
+/// Started threads go first, which keeps few stacks in use, except on one turn in this many.
+const UNSTARTED_EVERY: u32 = 8;
+/// The shared queue goes before the carrier's own on one turn in this many.
+const SHARED_EVERY: u32 = 32;
+
+thread_local! {
+    static CARRIER: Cell<*const Carrier> = const { Cell::new(ptr::null()) };
+}
+
+pub(super) struct Carrier {
+    pub(super) turn: Cell<u32>,
+    /// The turn on which timers, mail and sockets are next looked at.
+    pub(super) chores_turn: Cell<u32>,
+    /// The family of the running thread, until it first waits.
+    pub(super) newcomer: Cell<Option<u64>>,
+    pub(super) station: Arc<Station>,
+    pub(super) pool: Arc<Pool>,
+    /// Newest first, so that a tree of forks is walked depth first.
+    pub(super) deque: Worker<Runnable>,
+    pub(super) records: RefCell<Records>,
+    pub(super) lease: Lease,
+    pub(super) families: Families,
+}
+
+impl Carrier {
+    pub(super) fn new(pool: Arc<Pool>, station: Arc<Station>, deque: Worker<Runnable>) -> Self {
+        Self {
+            turn: Cell::new(0),
+            chores_turn: Cell::new(0),
+            newcomer: Cell::new(None),
+            station,
+            pool,
+            deque,
+            records: RefCell::default(),
+            lease: Lease::new(),
+            families: Families::new(),
+        }
+    }
+
+    /// Makes this the OS thread's carrier while `f` runs. A panic would strand threads, so it aborts.
+    pub(super) fn install(&self, f: impl FnOnce()) {
+        CARRIER.set(self);
+        if crate::error::catch(f).is_err() {
+            std::process::abort();
+        }
+        CARRIER.set(ptr::null());
+    }
+
+    /// Calls `f` with this OS thread's carrier, if it is one.
+    #[inline(always)]
+    pub(super) fn with<R>(f: impl FnOnce(Option<&Self>) -> R) -> R {
+        // SAFETY: `install` encloses this call: it returns only once all its threads have ended.
+        f(unsafe { CARRIER.get().as_ref() })
+    }
+
+    /// Queues a thread that was made on this carrier.
+    #[inline]
+    pub(super) fn push(&self, task: Runnable) {
+        if !self.station.is_on_duty() {
+            return self.pool.inject(Lane::General, task);
+        }
+        self.deque.push(task);
+        self.station.progress.queued.add(1);
+        self.pool.ring(self.pool.queue(self.station.lane()).idlers.call_for_local());
+    }
+
+    /// Counts a turn, unless the chores must be done first.
+    #[inline(always)]
+    pub(super) fn begin_turn(&self) -> bool {
+        let turn = self.turn.get();
+        if turn == self.chores_turn.get() || self.station.progress.poked.load(Relaxed) {
+            return false;
+        }
+        self.turn.set(turn.wrapping_add(1));
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn is_unstarted_turn(&self) -> bool {
+        self.turn.get().is_multiple_of(UNSTARTED_EVERY)
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(&self, running: Option<u32>) {
+        self.station.progress.publish(Activity { turn: self.turn.get(), running });
+    }
+
+    /// The thread for a stack that has just come free to run, if it is an unstarted one's turn.
+    #[inline]
+    pub(super) fn successor(&self) -> Option<Runnable> {
+        if !self.begin_turn()
+            || !(self.is_unstarted_turn() || RunQueue::with(|queue| queue.ready.is_empty()))
+        {
+            return None;
+        }
+        let task = self.next_unstarted()?;
+        if task.stack_size().is_some() {
+            self.station.dealt.push(task);
+            return None;
+        }
+        Some(task)
+    }
+
+    /// The next thread to start here. Those that belong elsewhere are sent on.
+    #[inline]
+    pub(super) fn next_unstarted(&self) -> Option<Runnable> {
+        loop {
+            if self.turn.get().is_multiple_of(SHARED_EVERY)
+                && let Some(task) = self.take_shared().and_then(|task| self.place(task))
+            {
+                return Some(task);
+            }
+            let task = match pool::take(&self.station.dealt) {
+                Some(dealt) => self.keep_in_lane(dealt),
+                None => self.place(self.deque.pop().or_else(|| self.take_shared())?),
+            };
+            if task.is_some() {
+                return task;
+            }
+        }
+    }
+
+    #[inline]
+    fn take_shared(&self) -> Option<Runnable> {
+        if self.pool.is_closing() {
+            self.pool.take_from_any_lane()
+        } else if self.station.is_on_duty() {
+            pool::take(&self.pool.queue(self.station.lane()).injector)
+        } else {
+            None
+        }
+    }
+
+    /// Gives the thread back if it should start here.
+    #[inline]
+    pub(super) fn place(&self, task: Runnable) -> Option<Runnable> {
+        let task = self.keep_in_lane(task)?;
+        match self.families.next_offset(task.origin.family) {
+            None | Some(0) => Some(task),
+            Some(offset) => self.deal(task, offset),
+        }
+    }
+
+    #[inline(never)]
+    fn deal(&self, task: Runnable, offset: usize) -> Option<Runnable> {
+        let index = (self.station.index + offset) % self.pool.config.parallelism;
+        let target = self.pool.stations.get(index).filter(|target| {
+            index != self.station.index
+                && target.lately_idle.load(Relaxed)
+                && self.station.serves(Lane::General)
+        });
+        let Some(target) = target else { return Some(task) };
+        target.dealt.push(task);
+        target.ring();
+        None
+    }
+
+    #[inline]
+    fn keep_in_lane(&self, task: Runnable) -> Option<Runnable> {
+        if self.pool.quarantine.is_in_force() { self.sort_by_lane(task) } else { Some(task) }
+    }
+
+    #[cold]
+    fn sort_by_lane(&self, task: Runnable) -> Option<Runnable> {
+        let lane = self.pool.quarantine.lane_of(task.origin.site);
+        if lane == self.station.lane() || self.pool.is_closing() {
+            return Some(task);
+        }
+        self.pool.inject(lane, task);
+        None
+    }
+}

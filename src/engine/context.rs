@@ -1,0 +1,347 @@
+//! The running thread's own state, virtual or not.
+//!
+//! # Invariants
+//!
+//! 1. `CURRENT` is null or points to the context of the code that is running. A virtual thread sets
+//!    it when it starts and after each switch, and its carrier clears it.
+//! 2. A context outlives all code that runs in it, and what it points to outlives the context or is
+//!    put back, by a guard that cannot be forgotten, before the call that set it returns.
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, OnceCell};
+use std::ptr::{self, NonNull};
+use std::rc::Rc;
+
+use corosensei::Yielder;
+
+use super::address::Address;
+use super::bindings::Bindings;
+use super::clock::Moment;
+use super::host::Lease;
+use super::locals::Locals;
+use super::mailbox::Parker;
+use super::record::{Identity, Names, Record, Records};
+use super::region::Region;
+use super::task::{Extras, Origin, Runnable, TaskRef};
+use crate::error::{catch, discard_panic};
+use crate::platform::Bounds;
+
+/// How many calls that could have waited a thread may make before it yields.
+pub(super) const BUDGET: u32 = 128;
+
+static NO_BINDINGS: Bindings = Bindings::new();
+
+thread_local! {
+    static CURRENT: Cell<*const Context> = const { Cell::new(ptr::null()) };
+    static OS_THREAD: OnceCell<Rc<OsThread>> = const { OnceCell::new() };
+}
+
+/// Why a virtual thread gives up its carrier: to park until a moment, or to yield.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Suspend(pub(super) Moment);
+
+impl Suspend {
+    pub(super) const YIELD: Self = Self(Moment(0));
+}
+
+/// Why its carrier resumes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Resume {
+    Run,
+    /// Only to show its stack and suspend again.
+    Inspect,
+}
+
+/// How a thread blocks.
+pub(super) enum Blocker {
+    Virtual(NonNull<Yielder<Resume, Suspend>>),
+    Os(Box<OsBlocker>),
+}
+
+pub(super) struct OsBlocker {
+    pub(super) lease: Lease,
+    pub(super) parker: Parker,
+    /// Whether the last wait was so short that spinning would have been cheaper.
+    pub(super) spin: Cell<bool>,
+    _records: Records,
+}
+
+/// The regions that the running code is in.
+#[derive(Clone, Copy)]
+pub(super) struct Regions {
+    pub(super) innermost: NonNull<Region>,
+    /// The outermost one around that which this thread owns. Cancelling any from there inwards
+    /// wakes the thread, so this is the only one that a wait must link.
+    pub(super) anchor: NonNull<Region>,
+}
+
+pub(crate) struct Context {
+    pub(super) regions: Cell<Regions>,
+    pub(super) budget: Cell<u32>,
+    pub(super) blocker: Blocker,
+    pub(super) address: Address,
+    pub(super) bindings: Cell<NonNull<Bindings>>,
+    /// The stack in use, for naming an overflow.
+    pub(super) stack: Cell<Bounds>,
+    task: NonNull<TaskRef>,
+    record: NonNull<Record>,
+    pub(crate) locals: Locals,
+}
+
+impl Context {
+    /// # Safety
+    ///
+    /// `task`, its header, `record` and the yielder stay valid while code runs in this context.
+    #[inline]
+    pub(super) unsafe fn new(
+        task: &TaskRef,
+        record: &Record,
+        blocker: Blocker,
+        stack: Bounds,
+    ) -> Self {
+        let root = NonNull::from(&task.region);
+        Self {
+            regions: Cell::new(Regions { innermost: root, anchor: root }),
+            budget: Cell::new(BUDGET),
+            blocker,
+            address: task.address(),
+            bindings: Cell::new(NonNull::from(&NO_BINDINGS)),
+            stack: Cell::new(stack),
+            task: task.into(),
+            record: record.into(),
+            locals: Locals::default(),
+        }
+    }
+
+    /// Calls `f` with the running thread's context. An OS thread gets one on first use.
+    #[inline(always)]
+    pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
+        let _temporary = if CURRENT.get().is_null() { OsThread::adopt() } else { None };
+        // SAFETY: invariants 1 and 2.
+        f(unsafe { &*CURRENT.get() })
+    }
+
+    /// Calls `f` if a virtual thread is running. Safe in a signal handler.
+    #[inline]
+    pub(crate) fn if_virtual<R>(f: impl FnOnce(&Self) -> R) -> Option<R> {
+        // SAFETY: invariants 1 and 2.
+        let context = unsafe { CURRENT.get().as_ref() };
+        context.filter(|context| matches!(context.blocker, Blocker::Virtual(_))).map(f)
+    }
+
+    /// # Safety
+    ///
+    /// The caller calls [`leave`](Self::leave) before this context moves or is dropped.
+    #[inline(always)]
+    pub(super) unsafe fn enter(&self) {
+        CURRENT.set(self);
+    }
+
+    #[inline(always)]
+    pub(super) fn leave() {
+        CURRENT.set(ptr::null());
+    }
+
+    #[inline]
+    pub(crate) fn task(&self) -> &TaskRef {
+        // SAFETY: invariant 2.
+        unsafe { self.task.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn record(&self) -> &Record {
+        // SAFETY: invariant 2.
+        unsafe { self.record.as_ref() }
+    }
+
+    /// The innermost region. Callers do not keep it past the call that they are in.
+    #[inline]
+    pub(super) fn region(&self) -> &Region {
+        // SAFETY: invariant 2.
+        unsafe { self.regions.get().innermost.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn anchor(&self) -> &Region {
+        // SAFETY: invariant 2.
+        unsafe { self.regions.get().anchor.as_ref() }
+    }
+
+    /// Runs `f` in `innermost`, an attached region that this thread owns, and then unlinks it. If
+    /// its parent is not the region that is innermost now, it becomes the anchor too.
+    #[inline(always)]
+    pub(super) fn run_in<R>(
+        &self,
+        innermost: &Region,
+        is_anchor: bool,
+        f: impl FnOnce() -> R,
+    ) -> R {
+        struct Unlink<'a>(&'a Region);
+        impl Drop for Unlink<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.unlink();
+            }
+        }
+        let anchor = if is_anchor { innermost } else { self.anchor() };
+        let _unlink = Unlink(innermost);
+        let _restore = Restore::set(
+            &self.regions,
+            Regions { innermost: innermost.into(), anchor: anchor.into() },
+        );
+        f()
+    }
+
+    /// Runs `f` in a new region inside `parent`.
+    #[inline(always)]
+    fn run_below<R>(&self, parent: Option<&Region>, deadline: Moment, f: impl FnOnce() -> R) -> R {
+        let region = Region::new();
+        // SAFETY: the region is new, stays in this frame, and is unlinked by `run_in`.
+        unsafe { region.attach(parent, self.address, deadline) };
+        self.run_in(&region, parent.is_none_or(|parent| !ptr::eq(parent, self.region())), f)
+    }
+
+    /// Drops the thread's variables, and any that their destructors make. Gives the first panic.
+    #[cold]
+    pub(super) fn drop_locals(&self) -> Option<crate::error::Payload> {
+        let mut first = None;
+        while let Some(value) = self.locals.pop() {
+            match (catch(|| drop(value)), &first) {
+                (Err(panic), None) => first = Some(panic),
+                (Err(panic), Some(_)) => discard_panic(panic),
+                (Ok(()), _) => {}
+            }
+        }
+        first
+    }
+}
+
+/// Puts a cell's old value back when dropped.
+struct Restore<'a, T: Copy>(&'a Cell<T>, T);
+
+impl<'a, T: Copy> Restore<'a, T> {
+    #[inline(always)]
+    fn set(cell: &'a Cell<T>, value: T) -> Self {
+        Self(cell, cell.replace(value))
+    }
+}
+
+impl<T: Copy> Drop for Restore<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.set(self.1);
+    }
+}
+
+impl Region {
+    /// Runs `f` inside this region and out of the reach of the caller's. Any number of threads
+    /// may do so at once.
+    #[inline]
+    pub fn isolate<R>(&self, f: impl FnOnce() -> R) -> R {
+        Context::with(|context| context.run_below(Some(self), Moment::NEVER, f))
+    }
+
+    /// Lends `f` the innermost region of the calling thread, for another thread to run code in.
+    pub(crate) fn with_current<R>(f: impl FnOnce(&Self) -> R) -> R {
+        Context::with(|context| f(context.region()))
+    }
+
+    /// Runs `f` in a new region inside the current one.
+    #[inline]
+    pub(crate) fn nested<R>(deadline: Moment, f: impl FnOnce() -> R) -> R {
+        Context::with(|context| context.run_below(Some(context.region()), deadline, f))
+    }
+
+    /// Runs `f` in a new region that is inside no other.
+    #[inline]
+    pub(crate) fn shielded<R>(f: impl FnOnce() -> R) -> R {
+        Context::with(|context| context.run_below(None, Moment::NEVER, f))
+    }
+}
+
+impl Bindings {
+    /// The calling thread's bindings.
+    #[inline]
+    pub fn current() -> Self {
+        Self::with_current(Self::clone)
+    }
+
+    #[inline]
+    pub(crate) fn with_current<R>(f: impl FnOnce(&Self) -> R) -> R {
+        // SAFETY: invariant 2: the call that set the bindings encloses this one.
+        Context::with(|context| f(unsafe { context.bindings.get().as_ref() }))
+    }
+
+    /// Runs `f` with exactly these bindings, in place of the thread's own.
+    #[inline]
+    pub fn run<R>(&self, f: impl FnOnce() -> R) -> R {
+        Context::with(|context| {
+            let _restore = Restore::set(&context.bindings, self.into());
+            f()
+        })
+    }
+}
+
+/// The context of a thread that is not virtual.
+struct OsThread {
+    context: Context,
+    task: Option<Runnable>,
+    _pinned_task: Rc<TaskRef>,
+}
+
+impl OsThread {
+    /// Enters this OS thread's context. Once its thread-locals are being destroyed there is nowhere
+    /// to keep one, and the caller gets one that lasts until it drops it.
+    #[cold]
+    fn adopt() -> Option<Rc<Self>> {
+        let kept = OS_THREAD.try_with(|thread| thread.get_or_init(Self::new).clone());
+        let is_kept = kept.is_ok();
+        let thread = kept.unwrap_or_else(|_| Self::new());
+        // SAFETY: the context is on the heap, and `drop` leaves it.
+        unsafe { thread.context.enter() };
+        (!is_kept).then_some(thread)
+    }
+
+    fn new() -> Rc<Self> {
+        let names = Names { thread: std::thread::current().name().map(Into::into), scope: None };
+        let extras = Some(Box::new(Extras { names: names.clone(), ..Extras::default() }));
+        // SAFETY: the job borrows nothing.
+        let task = unsafe {
+            Runnable::detached(Origin { site: None, family: 0, crew: None, extras }, |_| ())
+        };
+        let lease = Lease::new();
+        // SAFETY: the region is new, on the heap, and has no parent.
+        unsafe { task.region.attach(None, Address::new(lease.id, 0, 0), Moment::NEVER) };
+
+        let mut records = Records::default();
+        records.grow(&lease.records, 1);
+        let record = records.get(0).expect("it was just added");
+        record.occupy(Identity { id: task.id, site: None, family: 0, owner: 0 });
+        record.set_names(Some(names));
+
+        let pinned_task = Rc::new(TaskRef::clone(&task));
+        let blocker = OsBlocker {
+            lease,
+            parker: Parker::new(),
+            spin: Cell::new(true),
+            _records: records.clone(),
+        };
+        // SAFETY: the task reference and the record are on the heap, and kept beside the context.
+        let context = unsafe {
+            Context::new(&pinned_task, record, Blocker::Os(Box::new(blocker)), Bounds::default())
+        };
+        Rc::new(Self { context, task: Some(task), _pinned_task: pinned_task })
+    }
+}
+
+impl Drop for OsThread {
+    fn drop(&mut self) {
+        // SAFETY: the context is left below.
+        unsafe { self.context.enter() };
+        self.context.drop_locals().map(discard_panic);
+        if let Some(task) = self.task.take() {
+            task.run(Ok(()), |_| ());
+        }
+        Context::leave();
+    }
+}

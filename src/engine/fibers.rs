@@ -1,0 +1,141 @@
+//! One carrier's fibers, by slot, and the stacks that they run on.
+
+use std::collections::VecDeque;
+use std::io;
+
+use corosensei::CoroutineResult;
+
+use super::context::{Context, Resume, Suspend};
+use super::fiber::{self, Fiber, Use};
+use super::run_queue::RunQueue;
+use super::task::Runnable;
+use crate::platform::{StackId, StackPool};
+
+const DEFAULT: usize = 0;
+const RESERVE: usize = 1;
+/// Giving back more stacks than this at a time would hold up the carrier's threads.
+const TRIM_BATCH: usize = 1024;
+
+struct Berthed {
+    fiber: Fiber,
+    stack: StackId,
+    pool: usize,
+}
+
+pub(super) struct Fibers {
+    slots: Vec<Option<Berthed>>,
+    /// The default size, the one reserve stack, and then each size that a thread has asked for.
+    pools: Vec<StackPool>,
+    moves_guards: bool,
+    reserve_in_use: bool,
+    /// Threads with no stack, waiting for the reserve to tell them so.
+    starved: VecDeque<Runnable>,
+}
+
+impl Fibers {
+    pub(super) fn new(stack_size: usize) -> io::Result<Self> {
+        let mut pools = vec![StackPool::new(stack_size), StackPool::new(stack_size)];
+        let reserve = pools[RESERVE].take()?;
+        pools[RESERVE].give_back(reserve);
+        let moves_guards = pools[DEFAULT].moves_guards();
+        Ok(Self {
+            slots: Vec::new(),
+            pools,
+            moves_guards,
+            reserve_in_use: false,
+            starved: VecDeque::new(),
+        })
+    }
+
+    /// Puts a thread on a stack, and gives the slot to resume. `None` means that it must wait.
+    #[inline]
+    pub(super) fn launch(&mut self, task: Runnable) -> Option<u32> {
+        let (mut pool, mut usage) = match task.stack_size() {
+            None => (DEFAULT, Use::Default),
+            Some(size) => (self.pool_for(size), Use::Custom),
+        };
+        let stack = match self.pools[pool].take() {
+            Ok(stack) => stack,
+            Err(_) if self.reserve_in_use => {
+                self.starved.push_back(task);
+                return None;
+            }
+            Err(_) => {
+                (pool, usage, self.reserve_in_use) = (RESERVE, Use::Reserve, true);
+                self.pools[RESERVE].take().expect("the reserve keeps its memory and its guard")
+            }
+        };
+        let slot = RunQueue::with(RunQueue::claim_slot);
+        if slot as usize == self.slots.len() {
+            self.slots.push(None);
+        }
+        let id = stack.id();
+        self.slots[slot as usize] =
+            Some(Berthed { fiber: fiber::new(stack, usage, slot, task), stack: id, pool });
+        Some(slot)
+    }
+
+    #[cold]
+    fn pool_for(&mut self, size: usize) -> usize {
+        let known =
+            (0..self.pools.len()).find(|&pool| pool != RESERVE && self.pools[pool].size() == size);
+        known.unwrap_or_else(|| {
+            self.pools.push(StackPool::new(size));
+            self.pools.len() - 1
+        })
+    }
+
+    /// Runs a fiber until its thread suspends, or until it ends, which gives `None`.
+    #[inline(always)]
+    pub(super) fn resume(&mut self, slot: u32, why: Resume) -> Option<Suspend> {
+        let berthed = self.slots[slot as usize].as_mut().expect("only occupied slots are queued");
+        if self.moves_guards {
+            // The pool frees one of its own mappings first, so only a race with the rest of the
+            // process, at the very limit, can make this fail.
+            while self.pools[berthed.pool].arm(berthed.stack).is_err() {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        }
+        let result = berthed.fiber.resume(why);
+        Context::leave();
+        match result {
+            CoroutineResult::Yield(suspend) => Some(suspend),
+            CoroutineResult::Return(()) => None,
+        }
+    }
+
+    /// Frees the slot of a fiber that has ended, and gives a thread that may now be launched.
+    #[inline]
+    pub(super) fn retire(&mut self, slot: u32) -> Option<Runnable> {
+        let Berthed { fiber, pool, .. } = self.slots[slot as usize].take()?;
+        self.pools[pool].give_back(fiber.into_stack());
+        self.reserve_in_use &= pool != RESERVE;
+        RunQueue::with(|queue| queue.release_slot(slot));
+        self.starved.pop_front()
+    }
+
+    pub(super) fn occupied(&self) -> impl Iterator<Item = u32> {
+        self.slots.iter().zip(0..).filter_map(|(berthed, slot)| berthed.as_ref().map(|_| slot))
+    }
+
+    #[inline]
+    pub(super) fn has_surplus(&self) -> bool {
+        self.pools.iter().any(StackPool::has_surplus)
+    }
+
+    /// How many stacks are backed by memory.
+    pub(super) fn stacks(&self) -> usize {
+        self.pools.iter().map(StackPool::backed).sum::<usize>() - 1
+    }
+
+    /// Gives back some of the stacks that have gone unused, and says whether that was all of them.
+    pub(super) fn trim(&mut self) -> bool {
+        self.pools.iter_mut().all(|pool| pool.trim(TRIM_BATCH))
+    }
+
+    /// Forgets all slots from `len` on, which must be vacant.
+    pub(super) fn shrink(&mut self, len: usize) {
+        self.slots.truncate(len);
+        self.slots.shrink_to_fit();
+    }
+}

@@ -1,0 +1,179 @@
+//! What a carrier does with no thread to run: search, then rest, and in the end leave.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::clock::Moment;
+use super::driver;
+use super::idlers::{Idlers, Rest};
+use super::mailbox::Parker;
+use super::run_queue::RunQueue;
+use super::scheduler::Scheduler;
+use super::thief;
+
+/// About what it costs to sleep and be woken. A carrier spins for this long only while work keeps
+/// arriving that soon, so a lightly loaded runtime does not spin at all.
+const SPIN: Duration = Duration::from_micros(40);
+/// After sleeping this long, a thief forgets what it had learnt.
+const LONG_SLEEP: Duration = Duration::from_millis(1);
+/// How long a spare stays, off duty and with no threads, before it leaves.
+const SPARE_KEEP_ALIVE: Duration = Duration::from_secs(30);
+
+thread_local! {
+    static PARKER: Parker = Parker::new();
+}
+
+impl Scheduler<'_> {
+    /// Returns true when there is work, and false when the carrier should leave.
+    #[inline(never)]
+    pub(super) fn idle(&mut self) -> bool {
+        let (pool, station) = (&self.carrier.pool, &self.carrier.station);
+        let began = Moment::refresh();
+        self.carrier.publish(None);
+        self.stop_clock(began);
+        self.thief.out_of_work(began);
+        if !station.lately_idle.load(Relaxed) {
+            station.lately_idle.store(true, Relaxed);
+        }
+        let stays = loop {
+            let outcome = if station.is_on_duty() || pool.is_closing() {
+                self.search()
+            } else {
+                self.stand_by()
+            };
+            if let Some(stays) = outcome {
+                break stays;
+            }
+        };
+        pool.rouse_watchdog();
+        let now = Moment::recent();
+        self.spin = if now.since(began) < 3 * SPIN { SPIN } else { self.spin / 4 };
+        self.start_clock(now);
+        stays
+    }
+
+    /// Idles on duty. `None` means that the duty has changed.
+    fn search(&mut self) -> Option<bool> {
+        let (carrier, pool) = (self.carrier, &self.carrier.pool);
+        let lane = carrier.station.lane();
+        let queue = pool.queue(lane);
+        let backoff = crossbeam_utils::Backoff::new();
+        let mut now = Moment::recent();
+        let spin_until = now + self.spin;
+        queue.idlers.begin_search();
+        let outcome = loop {
+            self.collect_events(now);
+            let closing = pool.is_closing();
+            if !carrier.station.serves(lane) && !closing {
+                break None;
+            }
+            if self.has_own_work() || !queue.injector.is_empty() || self.thief.prowl(carrier, now) {
+                break Some(true);
+            }
+            if closing && let Some(task) = pool.take_from_any_lane() {
+                carrier.station.dealt.push(task);
+            } else if closing && self.try_to_leave() {
+                break Some(false);
+            } else if now < spin_until
+                || self.thief.next_look().is_some_and(|look| look.since(now) < SPIN / 4)
+            {
+                match driver::watching() {
+                    Some(driver) => driver.poll(Some(Duration::ZERO)),
+                    None => backoff.snooze(),
+                }
+            } else {
+                self.rest(&queue.idlers, now, || !queue.injector.is_empty());
+            }
+            now = Moment::refresh();
+        };
+        if queue.idlers.end_search() {
+            if !queue.injector.is_empty() {
+                pool.ring(queue.idlers.call_for_shared());
+            } else if !carrier.deque.is_empty()
+                || thief::victims(carrier).any(|other| !other.stealer.is_empty())
+            {
+                pool.ring(queue.idlers.call_for_local());
+            }
+        }
+        outcome
+    }
+
+    /// Naps until the thief's next look, or sleeps if there is nothing to look at.
+    fn rest(&mut self, idlers: &Idlers, now: Moment, has_shared_work: impl Fn() -> bool) {
+        let (carrier, look) = (self.carrier, self.thief.next_look());
+        idlers
+            .lie_down(carrier.station.index, if look.is_some() { Rest::Nap } else { Rest::Sleep });
+        let missed_backlog =
+            look.is_none() && thief::victims(carrier).any(|other| other.backlog() > 0);
+        if !has_shared_work() && !missed_backlog {
+            self.block(now, look.unwrap_or(Moment::NEVER));
+        }
+        idlers.get_up(carrier.station.index);
+        if look.is_none() {
+            let woke = Moment::now();
+            self.thief.wake(woke, woke.since(now) >= LONG_SLEEP);
+        }
+    }
+
+    /// Idles off duty. `None` means that the duty has changed.
+    fn stand_by(&mut self) -> Option<bool> {
+        let carrier = self.carrier;
+        let is_empty = RunQueue::with(|queue| queue.live() == 0);
+        let leave_at = if is_empty { Moment::after(SPARE_KEEP_ALIVE) } else { Moment::NEVER };
+        loop {
+            let now = Moment::refresh();
+            self.collect_events(now);
+            if carrier.station.is_on_duty() || carrier.pool.is_closing() {
+                return None;
+            } else if self.has_own_work() {
+                std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+                return Some(true);
+            } else if now >= leave_at && self.try_to_leave() {
+                return Some(false);
+            }
+            self.block(now, leave_at);
+        }
+    }
+
+    fn has_own_work(&self) -> bool {
+        RunQueue::with(|queue| !queue.ready.is_empty()) || !self.carrier.station.dealt.is_empty()
+    }
+
+    /// Blocks the OS thread until there is mail, an event or a timer, or `until` comes.
+    fn block(&mut self, now: Moment, until: Moment) {
+        self.review_stacks(now);
+        let timer =
+            if until == Moment::NEVER { self.timers.next() } else { self.timers.earliest() };
+        let until = until.min(timer).min(self.next_trim);
+        let mailbox = &self.carrier.lease.mailbox;
+        match driver::watching() {
+            Some(driver) => mailbox.sleep(driver.interrupter(), || driver.poll(until.remaining())),
+            None => PARKER.with(|parker| parker.sleep(mailbox, until)),
+        }
+    }
+
+    /// Strikes this carrier off the roster, if nothing needs it.
+    ///
+    /// While closing, it stays until every queue is empty. Whoever pushes to one later is a carrier,
+    /// which makes this check after its push, or looks at the roster after its push.
+    fn try_to_leave(&self) -> bool {
+        let (pool, station) = (&self.carrier.pool, &self.carrier.station);
+        if RunQueue::with(|queue| queue.live() > 0) {
+            return false;
+        }
+        let mut roster = pool.roster();
+        let is_needed = if pool.is_closing() { pool.backlog() > 0 } else { station.is_on_duty() };
+        if is_needed {
+            drop(roster);
+            station.ring();
+            return false;
+        }
+        station.lately_idle.store(false, Relaxed);
+        station.host.store(0, Relaxed);
+        roster.carriers -= 1;
+        if roster.carriers == 0 {
+            roster.mourners.drain(..).for_each(std::task::Waker::wake);
+        }
+        true
+    }
+}

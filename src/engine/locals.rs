@@ -1,0 +1,64 @@
+//! The values of one thread's per-thread variables.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+/// Copies a parent's value for a new thread.
+pub(crate) type Inherit = fn(&dyn Any) -> Box<dyn Any + Send>;
+
+struct Local {
+    key: usize,
+    value: Rc<dyn Any>,
+    inherit: Option<Inherit>,
+}
+
+/// A value on its way from a parent to a thread that has not started.
+pub(super) struct Bequest {
+    key: usize,
+    value: Box<dyn Any + Send>,
+    inherit: Inherit,
+}
+
+/// A thread has few variables, so a list is the fastest map. No user code runs while it is borrowed.
+#[derive(Default)]
+pub(crate) struct Locals(RefCell<Vec<Local>>);
+
+impl Locals {
+    pub(crate) fn get(&self, key: usize) -> Option<Rc<dyn Any>> {
+        self.0.borrow().iter().find(|local| local.key == key).map(|local| local.value.clone())
+    }
+
+    /// Adds a variable that the thread does not have yet.
+    pub(crate) fn insert(&self, key: usize, value: Rc<dyn Any>, inherit: Option<Inherit>) {
+        self.0.borrow_mut().push(Local { key, value, inherit });
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
+    /// Copies the inheritable values.
+    pub(super) fn bequeath(&self) -> Vec<Bequest> {
+        let inheritable = |local: &Local| Some((local.key, local.value.clone(), local.inherit?));
+        let locals: Vec<_> = self.0.borrow().iter().filter_map(inheritable).collect();
+        let copy = |(key, value, inherit): (_, Rc<dyn Any>, Inherit)| Bequest {
+            key,
+            value: inherit(&*value),
+            inherit,
+        };
+        locals.into_iter().map(copy).collect()
+    }
+
+    pub(super) fn receive(&self, bequests: Vec<Bequest>) {
+        for Bequest { key, value, inherit } in bequests {
+            self.insert(key, Rc::from(value as Box<dyn Any>), Some(inherit));
+        }
+    }
+
+    /// Removes the newest value, for the caller to drop.
+    pub(super) fn pop(&self) -> Option<Rc<dyn Any>> {
+        self.0.borrow_mut().pop().map(|local| local.value)
+    }
+}

@@ -1,0 +1,66 @@
+//! The engine: carriers, stacks, parking and cancellation. `docs/architecture.md` has the map.
+//!
+//! Each module imports only from those listed before it.
+
+// Plain data.
+mod address;
+mod bindings;
+mod clock;
+mod config;
+mod id;
+mod locals;
+mod record;
+mod recycler;
+mod spans;
+
+// Waking.
+mod host;
+mod mailbox;
+mod run_queue;
+mod timers;
+mod wake;
+
+// Threads.
+mod context;
+mod crew;
+mod inspect;
+mod region;
+mod task;
+mod token;
+mod wait;
+
+// Carriers.
+mod carrier;
+pub(crate) mod driver;
+mod fiber;
+mod fibers;
+mod idle;
+mod idlers;
+mod placement;
+mod pool;
+mod quarantine;
+mod scheduler;
+mod staff;
+mod station;
+mod thief;
+
+// Making threads.
+mod group;
+mod spawn;
+mod spawner;
+
+pub use bindings::Bindings;
+pub(crate) use clock::{Moment, is_simulated};
+pub use config::{InvalidSetting, TracePinned};
+pub(crate) use config::{Settings, checked_stack_size};
+pub(crate) use context::Context;
+pub(crate) use group::{Group, Member};
+pub use record::WaitKind;
+pub(crate) use record::{Site, Waiting};
+pub use region::Region;
+pub(crate) use spawn::{Container, Plan, Unstarted};
+pub(crate) use spawner::Spawner;
+pub(crate) use task::{Handle, Start, TaskRef};
+pub use token::CancelToken;
+pub use wait::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
+pub(crate) use wait::{check, deadline, yield_now};

@@ -1,0 +1,194 @@
+//! What a started thread shows of itself to observers, who cannot ask its carrier: it may be stuck.
+//!
+//! Only the thread writes its record. Fields are read one by one, so a reading taken while the
+//! thread changes state may mix two states.
+#![allow(unsafe_code)]
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering::Relaxed};
+
+use super::clock::Moment;
+use crate::shim::Lock;
+
+/// The place in the program that made a thread.
+pub(crate) type Site = &'static Location<'static>;
+
+/// What a parked thread waits for, as a thread dump shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum WaitKind {
+    /// Time to pass.
+    Sleep,
+    /// A socket or another descriptor.
+    Io,
+    /// A call on the blocking pool.
+    Blocking,
+    /// A future.
+    Future,
+    /// A permit or a rate limiter's token.
+    Permit,
+    /// A lock.
+    Lock,
+    /// A condition variable or a latch.
+    Condition,
+    /// A channel.
+    Channel,
+    /// Another thread's end.
+    Join,
+    /// The end of all of a scope's or an executor's threads.
+    Scope,
+    /// An `unpark`.
+    Park,
+}
+
+impl WaitKind {
+    const ALL: [Self; 11] = [
+        Self::Sleep,
+        Self::Io,
+        Self::Blocking,
+        Self::Future,
+        Self::Permit,
+        Self::Lock,
+        Self::Condition,
+        Self::Channel,
+        Self::Join,
+        Self::Scope,
+        Self::Park,
+    ];
+
+    /// Whether the wait is likely to be ended by something other than a sibling thread.
+    pub(super) fn is_external(self) -> bool {
+        matches!(self, Self::Sleep | Self::Io | Self::Blocking | Self::Future | Self::Permit)
+    }
+}
+
+/// Who a thread is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Identity {
+    pub(crate) id: u64,
+    pub(crate) site: Option<Site>,
+    /// The id of its scope, or a key shared by the threads that one thread spawns.
+    pub(crate) family: u64,
+    /// The id of its scope's owner, or zero outside a scope.
+    pub(crate) owner: u64,
+}
+
+/// The names that users gave to a thread and to its scope or executor.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Names {
+    pub(crate) thread: Option<Arc<str>>,
+    pub(crate) scope: Option<Arc<str>>,
+}
+
+/// A wait in progress.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Waiting {
+    pub(crate) kind: WaitKind,
+    /// The id of the thread that holds the lock or is being joined, or zero.
+    pub(crate) on_thread: u64,
+    pub(crate) since: Moment,
+    pub(crate) until: Moment,
+}
+
+#[derive(Default)]
+pub(crate) struct Record {
+    /// Zero while the slot is vacant.
+    id: AtomicU64,
+    site: AtomicPtr<Location<'static>>,
+    family: AtomicU64,
+    owner: AtomicU64,
+    /// One more than the `WaitKind`, or zero while not waiting.
+    wait: AtomicU8,
+    on_thread: AtomicU64,
+    since: AtomicU64,
+    until: AtomicU64,
+    names: Lock<Option<Box<Names>>>,
+}
+
+impl Record {
+    #[inline]
+    pub(super) fn occupy(&self, identity: Identity) {
+        let site = identity.site.map_or(std::ptr::null(), std::ptr::from_ref);
+        self.site.store(site.cast_mut(), Relaxed);
+        self.family.store(identity.family, Relaxed);
+        self.owner.store(identity.owner, Relaxed);
+        self.id.store(identity.id, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn vacate(&self) {
+        self.id.store(0, Relaxed);
+    }
+
+    pub(super) fn set_names(&self, names: Option<Names>) {
+        *self.names.lock() = names.map(Box::new);
+    }
+
+    #[inline]
+    pub(super) fn begin_wait(&self, waiting: Waiting) {
+        self.on_thread.store(waiting.on_thread, Relaxed);
+        self.since.store(waiting.since.0, Relaxed);
+        self.until.store(waiting.until.0, Relaxed);
+        self.wait.store(waiting.kind as u8 + 1, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn end_wait(&self) {
+        self.wait.store(0, Relaxed);
+    }
+
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        let id = self.id.load(Relaxed);
+        // SAFETY: the pointer is null or came from a `&'static Location`, which is a constant.
+        let site = unsafe { self.site.load(Relaxed).as_ref() };
+        let (family, owner) = (self.family.load(Relaxed), self.owner.load(Relaxed));
+        (id != 0).then_some(Identity { id, site, family, owner })
+    }
+
+    pub(crate) fn names(&self) -> Names {
+        self.names.lock().as_deref().cloned().unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn waiting(&self) -> Option<Waiting> {
+        let kind = WaitKind::ALL[usize::from(self.wait.load(Relaxed).checked_sub(1)?)];
+        Some(Waiting {
+            kind,
+            on_thread: self.on_thread.load(Relaxed),
+            since: Moment(self.since.load(Relaxed)),
+            until: Moment(self.until.load(Relaxed)),
+        })
+    }
+}
+
+/// The records of one host's threads, by slot. They come in blocks, so that they never move.
+#[derive(Clone, Default)]
+pub(crate) struct Records(Vec<Arc<[Record]>>);
+
+impl Records {
+    const BLOCK: usize = 64;
+
+    #[inline]
+    pub(crate) fn get(&self, slot: u32) -> Option<&Record> {
+        self.0.get(slot as usize / Self::BLOCK)?.get(slot as usize % Self::BLOCK)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Record> {
+        self.0.iter().flat_map(|block| block.iter())
+    }
+
+    /// Adds a block of `len` records here and to `mirror`. Only a last block may be short.
+    pub(super) fn grow(&mut self, mirror: &Lock<Self>, len: usize) {
+        let block: Arc<[Record]> = (0..len.min(Self::BLOCK)).map(|_| Record::default()).collect();
+        mirror.lock().0.push(block.clone());
+        self.0.push(block);
+    }
+
+    /// Keeps only the blocks that hold the first `slots` records, here and in `mirror`.
+    pub(super) fn truncate(&mut self, mirror: &Lock<Self>, slots: usize) {
+        mirror.lock().0.truncate(slots.div_ceil(Self::BLOCK));
+        self.0.truncate(slots.div_ceil(Self::BLOCK));
+    }
+}

@@ -1,0 +1,136 @@
+//! Which of a carrier's started threads may run. Only that carrier touches it: no atomics.
+//!
+//! | A thread that is | when woken            | when it parks                    |
+//! |------------------|-----------------------|----------------------------------|
+//! | parked           | joins the ready queue |                                  |
+//! | anything else    | is marked as notified | is ready at once, if so marked   |
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+
+use super::address::Address;
+
+thread_local! {
+    // No destructor, so that reaching it costs no check. A carrier empties it before it exits.
+    static QUEUE: ManuallyDrop<RefCell<RunQueue>> =
+        const { ManuallyDrop::new(RefCell::new(RunQueue::new(u32::MAX))) };
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    generation: u16,
+    parked: bool,
+    notified: bool,
+}
+
+pub(super) struct RunQueue {
+    host: u32,
+    slots: Vec<Slot>,
+    vacant: Vec<u32>,
+    pub(super) ready: VecDeque<u32>,
+    /// Threads that let all others go first, unstarted ones included.
+    pub(super) yielded: VecDeque<u32>,
+}
+
+impl RunQueue {
+    pub(super) const fn new(host: u32) -> Self {
+        Self {
+            host,
+            slots: Vec::new(),
+            vacant: Vec::new(),
+            ready: VecDeque::new(),
+            yielded: VecDeque::new(),
+        }
+    }
+
+    /// Uses this OS thread's queue. Off a carrier it is empty, and belongs to no host.
+    #[inline(always)]
+    pub(super) fn with<R>(f: impl FnOnce(&mut Self) -> R) -> R {
+        QUEUE.with(|queue| f(&mut queue.borrow_mut()))
+    }
+
+    /// Wakes the thread at `address`, or returns false if it lives on another host.
+    #[inline]
+    pub(super) fn wake(&mut self, address: Address) -> bool {
+        if address.host() != self.host {
+            return false;
+        }
+        let slot = self.slots.get(address.slot() as usize);
+        if slot.is_some_and(|slot| slot.generation == address.generation()) {
+            self.wake_slot(address.slot());
+        }
+        true
+    }
+
+    #[inline]
+    pub(super) fn wake_slot(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        if std::mem::take(&mut slot.parked) {
+            self.ready.push_back(index);
+        } else {
+            slot.notified = true;
+        }
+    }
+
+    #[inline]
+    pub(super) fn park(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        if std::mem::take(&mut slot.notified) {
+            self.ready.push_back(index);
+        } else {
+            slot.parked = true;
+        }
+    }
+
+    /// Moves the threads that yielded to the back of the ready queue.
+    #[inline]
+    pub(super) fn release_yielded(&mut self) {
+        if self.ready.is_empty() {
+            std::mem::swap(&mut self.ready, &mut self.yielded);
+        } else {
+            self.ready.append(&mut self.yielded);
+        }
+    }
+
+    #[inline]
+    pub(super) fn claim_slot(&mut self) -> u32 {
+        self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() as u32 - 1
+        })
+    }
+
+    /// Gives a claimed slot to a new thread.
+    #[inline]
+    pub(super) fn admit(&mut self, index: u32) -> Address {
+        let slot = &mut self.slots[index as usize];
+        *slot =
+            Slot { generation: slot.generation.wrapping_add(1), parked: false, notified: false };
+        Address::new(self.host, index, slot.generation)
+    }
+
+    #[inline]
+    pub(super) fn release_slot(&mut self, index: u32) {
+        self.vacant.push(index);
+    }
+
+    /// How many threads have started and not ended.
+    pub(super) fn live(&self) -> usize {
+        self.slots.len() - self.vacant.len()
+    }
+
+    /// Drops the vacant slots at the end, has low slots reused first, and says how many remain.
+    pub(super) fn shrink(&mut self) -> usize {
+        self.vacant.sort_unstable();
+        while self.vacant.pop_if(|last| *last as usize + 1 == self.slots.len()).is_some() {
+            self.slots.pop();
+        }
+        self.vacant.reverse();
+        self.slots.shrink_to_fit();
+        self.vacant.shrink_to_fit();
+        self.ready.shrink_to_fit();
+        self.yielded.shrink_to_fit();
+        self.slots.len()
+    }
+}

@@ -1,0 +1,254 @@
+//! A carrier's loop: choose a thread, run it until it suspends, and now and then do the chores.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::address::Address;
+use super::carrier::Carrier;
+use super::clock::Moment;
+use super::context::{Resume, Suspend};
+use super::fibers::Fibers;
+use super::run_queue::RunQueue;
+use super::task::Runnable;
+use super::thief::Thief;
+use super::timers::Timers;
+use super::{driver, pool, recycler};
+
+/// Chores are done about this often. The number of turns between them adapts to match.
+const CHORES_PERIOD: Duration = Duration::from_micros(20);
+const MAX_TURNS_BETWEEN_CHORES: u32 = 256;
+/// Polling sockets is a system call, so a busy carrier does it no more often than this.
+const POLL_PERIOD: Duration = Duration::from_micros(100);
+/// A carrier that has been busy for this long has no time to spare, and starts its oldest
+/// unstarted thread, which newer ones would otherwise starve.
+const LONG_BUSY: Duration = Duration::from_millis(1);
+/// Stacks that go unused for one whole period are given back.
+const TRIM_PERIOD: Duration = Duration::from_secs(2);
+
+pub(super) struct Scheduler<'a> {
+    pub(super) carrier: &'a Carrier,
+    pub(super) fibers: Fibers,
+    pub(super) timers: Timers,
+    pub(super) thief: Thief,
+    /// How long to spin when out of work; see [`idle`](super::idle).
+    pub(super) spin: Duration,
+    /// The turn by which all that was queued before the first yielder has had time to run.
+    yielders_turn: u32,
+    turns_between_chores: u32,
+    mail: Vec<Address>,
+    last_chores: Moment,
+    next_poll: Moment,
+    next_review: Moment,
+    pub(super) next_trim: Moment,
+}
+
+impl<'a> Scheduler<'a> {
+    pub(super) fn new(carrier: &'a Carrier, fibers: Fibers) -> Self {
+        let now = Moment::refresh();
+        Self {
+            carrier,
+            fibers,
+            timers: Timers::default(),
+            thief: Thief::new(),
+            spin: Duration::ZERO,
+            yielders_turn: 0,
+            turns_between_chores: 1,
+            mail: Vec::new(),
+            last_chores: now,
+            next_poll: now,
+            next_review: now,
+            next_trim: Moment::NEVER,
+        }
+    }
+
+    /// Runs threads until the carrier should leave.
+    pub(super) fn run(&mut self) {
+        let carrier = self.carrier;
+        loop {
+            let next = if !carrier.begin_turn() {
+                self.do_chores().and_then(|oldest| self.fibers.launch(oldest))
+            } else if !carrier.is_unstarted_turn()
+                && let Some(slot) = RunQueue::with(|queue| queue.ready.pop_front())
+            {
+                Some(slot)
+            } else if let Some(task) = self.unstarted_unless_mail() {
+                self.fibers.launch(task)
+            } else if let Some(slot) = self.next_started() {
+                Some(slot)
+            } else if self.idle() {
+                None
+            } else {
+                return;
+            };
+            if let Some(slot) = next {
+                self.resume(slot);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn unstarted_unless_mail(&mut self) -> Option<Runnable> {
+        if !self.carrier.is_unstarted_turn() && self.read_mail() {
+            return None;
+        }
+        self.carrier.next_unstarted()
+    }
+
+    #[inline]
+    fn next_started(&mut self) -> Option<u32> {
+        RunQueue::with(|queue| {
+            if queue.ready.is_empty() {
+                queue.release_yielded();
+            }
+            queue.ready.pop_front()
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn resume(&mut self, slot: u32) {
+        self.carrier.publish(Some(slot));
+        let Some(suspend) = self.fibers.resume(slot, Resume::Run) else { return self.retire(slot) };
+        if self.carrier.newcomer.get().is_some() {
+            self.note_first_wait(slot);
+        }
+        if suspend == Suspend::YIELD {
+            if RunQueue::with(|queue| {
+                queue.yielded.push_back(slot);
+                queue.yielded.len() == 1
+            }) {
+                self.begin_yield_round();
+            }
+        } else {
+            self.timers.set(slot, suspend.0);
+            RunQueue::with(|queue| queue.park(slot));
+        }
+    }
+
+    #[inline(never)]
+    fn note_first_wait(&mut self, slot: u32) {
+        let carrier = self.carrier;
+        let is_external = || {
+            let waiting = carrier.records.borrow().get(slot).and_then(|record| record.waiting());
+            waiting.is_some_and(|waiting| waiting.kind.is_external())
+        };
+        if let Some(family) = carrier.newcomer.take() {
+            carrier.families.note_wait(family, is_external);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_yield_round(&mut self) {
+        let carrier = self.carrier;
+        let shared = carrier.pool.queue(carrier.station.lane()).injector.len();
+        let ahead = RunQueue::with(|queue| queue.ready.len()) + carrier.station.backlog() + shared;
+        // A stack that comes free may spend a turn without running anything, hence twice.
+        self.yielders_turn = carrier.turn.get().wrapping_add(2 * ahead.min(1 << 29) as u32 + 16);
+    }
+
+    #[inline(never)]
+    fn retire(&mut self, slot: u32) {
+        self.timers.set(slot, Moment::NEVER);
+        if let Some(starved) = self.fibers.retire(slot) {
+            self.carrier.station.dealt.push(starved);
+        }
+    }
+
+    /// Wakes the threads that other OS threads have written to, and says whether any is ready.
+    #[inline]
+    pub(super) fn read_mail(&mut self) -> bool {
+        let mailbox = &self.carrier.lease.mailbox;
+        mailbox.has_rung() && {
+            mailbox.collect(&mut self.mail);
+            RunQueue::with(|queue| {
+                self.mail.drain(..).for_each(|address| _ = queue.wake(address));
+                !queue.ready.is_empty()
+            })
+        }
+    }
+
+    /// Does what the clock and other OS threads ask for.
+    #[inline]
+    pub(super) fn collect_events(&mut self, now: Moment) {
+        self.read_mail();
+        RunQueue::with(|queue| self.timers.fire(now, |slot| queue.wake_slot(slot)));
+        if now >= self.next_trim {
+            self.trim(now);
+        }
+    }
+
+    /// Returns the oldest unstarted thread, if it is time to start that.
+    #[inline(never)]
+    fn do_chores(&mut self) -> Option<Runnable> {
+        let (carrier, now) = (self.carrier, Moment::refresh());
+        carrier.station.progress.poked.store(false, Relaxed);
+        carrier.publish(None);
+        let elapsed = self.stop_clock(now);
+        self.turns_between_chores = if elapsed < CHORES_PERIOD {
+            (self.turns_between_chores * 2).min(MAX_TURNS_BETWEEN_CHORES)
+        } else {
+            let fitting = u128::from(self.turns_between_chores) * CHORES_PERIOD.as_nanos()
+                / elapsed.as_nanos();
+            (fitting as u32).max(1)
+        };
+        carrier.chores_turn.set(carrier.turn.get().wrapping_add(self.turns_between_chores));
+
+        self.collect_events(now);
+        if now >= self.next_poll {
+            self.next_poll = now + POLL_PERIOD;
+            if let Some(driver) = driver::watching() {
+                driver.poll(Some(Duration::ZERO));
+            }
+        }
+        if carrier.turn.get().wrapping_sub(self.yielders_turn).cast_signed() >= 0 {
+            RunQueue::with(RunQueue::release_yielded);
+        }
+        if now < self.next_review {
+            return None;
+        }
+        self.next_review = now + LONG_BUSY;
+        self.review_stacks(now);
+        if carrier.station.lately_idle.load(Relaxed) {
+            carrier.station.lately_idle.store(false, Relaxed);
+        }
+        carrier.place(pool::retry(|| carrier.station.stealer.steal())?)
+    }
+
+    /// Counts the time since the last chores as busy, and returns it.
+    pub(super) fn stop_clock(&mut self, now: Moment) -> Duration {
+        let elapsed = now.since(std::mem::replace(&mut self.last_chores, now));
+        self.carrier.station.progress.busy_nanos.add(elapsed.as_nanos() as u64);
+        elapsed
+    }
+
+    /// Begins a busy spell.
+    pub(super) fn start_clock(&mut self, now: Moment) {
+        (self.last_chores, self.next_poll, self.next_review) =
+            (now, now + POLL_PERIOD, now + LONG_BUSY);
+    }
+
+    /// Publishes the count of stacks, and plans a trim if many are idle.
+    pub(super) fn review_stacks(&mut self, now: Moment) {
+        self.carrier.station.progress.stacks.store(self.fibers.stacks() as u64, Relaxed);
+        if self.next_trim == Moment::NEVER && self.fibers.has_surplus() {
+            self.next_trim = now + TRIM_PERIOD;
+        }
+    }
+
+    /// Gives back the memory that a burst left behind.
+    #[cold]
+    fn trim(&mut self, now: Moment) {
+        if !self.fibers.trim() {
+            return;
+        }
+        self.next_trim = Moment::NEVER;
+        self.review_stacks(now);
+        if self.next_trim == Moment::NEVER {
+            let slots = RunQueue::with(RunQueue::shrink);
+            self.fibers.shrink(slots);
+            self.timers.shrink(slots);
+            self.carrier.records.borrow_mut().truncate(&self.carrier.lease.records, slots);
+            self.mail.shrink_to_fit();
+            recycler::reset(true);
+        }
+    }
+}

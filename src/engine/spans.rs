@@ -1,0 +1,82 @@
+//! Keeps `tracing`'s spans with their virtual thread.
+//!
+//! Subscribers keep a stack of entered spans for each OS thread. So a virtual thread exits all its
+//! spans before it gives up its carrier, and enters them again afterwards.
+
+#[cfg(not(feature = "tracing"))]
+pub(super) use disabled::*;
+#[cfg(feature = "tracing")]
+pub(super) use enabled::*;
+
+#[cfg(feature = "tracing")]
+mod enabled {
+    pub(crate) use tracing::Span;
+    use tracing::dispatcher::get_default;
+    use tracing::level_filters::LevelFilter;
+
+    /// Whether any subscriber listens. This one load is all that a program without one pays.
+    #[inline(always)]
+    pub(crate) fn in_use() -> bool {
+        LevelFilter::current() != LevelFilter::OFF
+    }
+
+    /// The span for a new thread to start in.
+    #[inline]
+    pub(crate) fn current() -> Option<Span> {
+        in_use().then(Span::current).filter(|span| !span.is_none())
+    }
+
+    /// The spans that a suspended thread was in, innermost first. Holding them keeps them open.
+    pub(crate) struct Aside(Vec<Span>);
+
+    #[cold]
+    pub(crate) fn set_aside() -> Aside {
+        let mut left = Vec::new();
+        while let span = Span::current()
+            && let Some(id) = span.id()
+        {
+            get_default(|dispatch| dispatch.exit(&id));
+            left.push(span);
+        }
+        Aside(left)
+    }
+
+    impl Aside {
+        #[cold]
+        pub(crate) fn restore(self) {
+            for span in self.0.iter().rev() {
+                span.with_subscriber(|(id, dispatch)| dispatch.enter(id));
+            }
+        }
+    }
+}
+
+#[cfg(not(feature = "tracing"))]
+mod disabled {
+    #[derive(Clone)]
+    pub(crate) enum Span {}
+
+    impl Span {
+        pub(crate) fn entered(self) -> Self {
+            self
+        }
+    }
+
+    pub(crate) fn in_use() -> bool {
+        false
+    }
+
+    pub(crate) fn current() -> Option<Span> {
+        None
+    }
+
+    pub(crate) struct Aside;
+
+    pub(crate) fn set_aside() -> Aside {
+        Aside
+    }
+
+    impl Aside {
+        pub(crate) fn restore(self) {}
+    }
+}

@@ -1,0 +1,160 @@
+//! Making threads that borrow nothing.
+#![allow(unsafe_code)]
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::context::Context;
+use super::pool::Pool;
+use super::record::{Names, Site};
+use super::spawner::Spawner;
+use super::task::{Extras, Handle, Origin, Runnable, Start};
+use super::{id, spans};
+use crate::error::CancelReason;
+use crate::shim::Lock;
+
+/// A named set of threads, such as an executor's, that dumps show together.
+#[derive(Clone, Debug)]
+pub(crate) struct Container {
+    id: u64,
+    name: Arc<str>,
+}
+
+impl Container {
+    pub(crate) fn new(name: impl Into<Arc<str>>) -> Self {
+        Self { id: id::next(), name: name.into() }
+    }
+}
+
+/// How to make a thread.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) site: Site,
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) container: Option<Container>,
+    /// A size from [`checked_stack_size`](super::checked_stack_size).
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) inherits_locals: bool,
+    /// Whether it starts in its maker's `tracing` span.
+    pub(crate) inherits_span: bool,
+}
+
+impl Plan {
+    /// An ordinary thread, made at the caller's line.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new() -> Self {
+        Self::at(Location::caller())
+    }
+
+    #[inline]
+    pub(crate) fn at(site: Site) -> Self {
+        Self {
+            site,
+            name: None,
+            container: None,
+            stack_size: None,
+            inherits_locals: true,
+            inherits_span: false,
+        }
+    }
+
+    /// Makes a thread whose output can be claimed. The job should catch its own panics.
+    #[inline]
+    pub(crate) fn joinable<T: Send + 'static>(
+        self,
+        job: impl FnOnce(Start) -> T + Send + 'static,
+    ) -> (Unstarted, Handle<T>) {
+        // SAFETY: nothing is borrowed, and there is no crew.
+        let (task, handle) = unsafe { Runnable::joinable(self.origin(), job) };
+        (Unstarted(Some(task)), handle)
+    }
+
+    /// Makes a thread that nobody can join. The job should catch its own panics.
+    #[inline]
+    pub(crate) fn detached(self, job: impl FnOnce(Start) + Send + 'static) -> Unstarted {
+        // SAFETY: nothing is borrowed, and there is no crew.
+        Unstarted(Some(unsafe { Runnable::detached(self.origin(), job) }))
+    }
+
+    #[inline]
+    fn origin(mut self) -> Origin {
+        Context::with(|maker| {
+            let (family, scope) = match self.container.take() {
+                Some(Container { id, name }) => (id, Some(name)),
+                // Never an id, thanks to the top bit. The odd factor spreads makers over the low bits.
+                None => (
+                    (maker.task().id.wrapping_mul(0x9e37_79b9)
+                        ^ (std::ptr::from_ref(self.site).addr() as u64 >> 3))
+                        | 1 << 63,
+                    None,
+                ),
+            };
+            Origin { site: Some(self.site), family, crew: None, extras: self.extras(maker, scope) }
+        })
+    }
+
+    #[inline]
+    pub(super) fn extras(self, maker: &Context, scope: Option<Arc<str>>) -> Option<Box<Extras>> {
+        let is_plain = self.name.is_none()
+            && scope.is_none()
+            && self.stack_size.is_none()
+            && maker.locals.is_empty()
+            && !(self.inherits_span && spans::in_use());
+        if is_plain { None } else { Some(self.gather_extras(maker, scope)) }
+    }
+
+    #[cold]
+    fn gather_extras(self, maker: &Context, scope: Option<Arc<str>>) -> Box<Extras> {
+        let span = if self.inherits_span { spans::current() } else { None };
+        let bequests = if self.inherits_locals { maker.locals.bequeath() } else { Vec::new() };
+        let names = Names { thread: self.name, scope };
+        Box::new(Extras {
+            names,
+            stack_size: self.stack_size,
+            inheritance: Lock::new((span, bequests)),
+        })
+    }
+}
+
+/// A thread that is not queued yet. If it is dropped, its job is told that it may not start.
+#[must_use]
+pub(crate) struct Unstarted(pub(super) Option<Runnable>);
+
+impl Unstarted {
+    /// Queues it on the caller's runtime.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn start(mut self) {
+        // If the runtime cannot start, unwinding must not try again.
+        let task = self.0.take();
+        Spawner::with_current(|pool| Self(task).submit(pool));
+    }
+
+    #[inline]
+    pub(crate) fn start_on(self, spawner: &Spawner) {
+        self.submit(&spawner.0);
+    }
+
+    #[inline]
+    pub(super) fn submit(mut self, pool: &Pool) {
+        if let Some(task) = self.0.take() {
+            pool.submit(task);
+        }
+    }
+
+    #[cold]
+    fn refuse(task: Runnable) {
+        task.region.cancel(CancelReason::Shutdown);
+        Self(Some(task)).start();
+    }
+}
+
+impl Drop for Unstarted {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(task) = self.0.take() {
+            Self::refuse(task);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A reference to a runtime, and which runtime new threads go to.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use once_cell::sync::OnceCell;
+
+use super::carrier::Carrier;
+use super::config::{Config, Settings};
+use super::pool::Pool;
+use super::staff;
+use super::station::Lane;
+use super::task::Runnable;
+use crate::error::CancelReason;
+
+static DEFAULT: OnceCell<Spawner> = OnceCell::new();
+
+thread_local! {
+    /// The runtime that an OS thread works for, if not the default one.
+    static ENTERED: RefCell<Option<Spawner>> = const { RefCell::new(None) };
+}
+
+/// Starts threads on one runtime. It does not keep that runtime from shutting down.
+#[derive(Clone)]
+pub(crate) struct Spawner(pub(crate) Arc<Pool>);
+
+impl Spawner {
+    /// Starts a runtime.
+    pub(crate) fn launch(config: Config) -> io::Result<Self> {
+        let pool = Arc::new(Pool::new(config));
+        let hired = (0..pool.config.parallelism).try_for_each(|_| {
+            staff::hire(&pool, Lane::General, |scheduler| scheduler.run()).map(drop)
+        });
+        hired.inspect_err(|_| pool.close())?;
+        Ok(Self(pool))
+    }
+
+    /// Starts the default runtime with `launch`, and returns false if it had started already.
+    pub(crate) fn set_default<E>(launch: impl FnOnce() -> Result<Self, E>) -> Result<bool, E> {
+        let mut is_new = false;
+        DEFAULT.get_or_try_init(|| launch().inspect(|_| is_new = true))?;
+        Ok(is_new)
+    }
+
+    /// The default runtime, started from the environment's settings on first use.
+    #[track_caller]
+    fn default() -> &'static Self {
+        let launch = || Ok(Self::launch(Settings::default().or_environment()?.check()?)?);
+        match DEFAULT.get_or_try_init::<_, crate::BoxError>(launch) {
+            Ok(spawner) => spawner,
+            Err(error) => panic!("loomlet cannot start its default runtime: {error}"),
+        }
+    }
+
+    /// The runtime that the caller's threads go to, if it has started.
+    pub(crate) fn try_current() -> Option<Self> {
+        Self::own().or_else(|| DEFAULT.get().cloned())
+    }
+
+    /// The runtime that the caller's threads go to.
+    #[track_caller]
+    pub(crate) fn current() -> Self {
+        match Self::own() {
+            Some(spawner) => spawner,
+            None => Self::default().clone(),
+        }
+    }
+
+    fn own() -> Option<Self> {
+        let carried = Carrier::with(|carrier| Some(Self(carrier?.pool.clone())));
+        carried.or_else(|| ENTERED.try_with(|entered| entered.borrow().clone()).ok()?)
+    }
+
+    /// Lends `f` the caller's runtime. On a carrier this touches no shared count.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn with_current<R>(f: impl FnOnce(&Pool) -> R) -> R {
+        let held =
+            if Carrier::with(|carrier| carrier.is_some()) { None } else { Some(Self::current()) };
+        Carrier::with(|carrier| {
+            f(held
+                .as_ref()
+                .map(|held| &held.0)
+                .or(carrier.map(|carrier| &carrier.pool))
+                .expect("one is present"))
+        })
+    }
+
+    /// Whether the caller's runtime refuses new threads.
+    #[track_caller]
+    pub(crate) fn is_current_closing() -> bool {
+        Self::with_current(Pool::is_closing)
+    }
+
+    /// Has the threads that this OS thread starts inside `f` go to this runtime.
+    pub(crate) fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
+        struct Restore(Option<Spawner>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ENTERED.set(self.0.take());
+            }
+        }
+        let _restore = Restore(ENTERED.replace(Some(self.clone())));
+        f()
+    }
+
+    /// Whether the caller is one of this runtime's own virtual threads.
+    pub(crate) fn is_own_thread(&self) -> bool {
+        Carrier::with(|carrier| carrier.is_some_and(|carrier| Arc::ptr_eq(&carrier.pool, &self.0)))
+    }
+}
+
+impl fmt::Debug for Spawner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spawner")
+            .field("parallelism", &self.0.config.parallelism)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Pool {
+    /// Queues a thread, from anywhere.
+    #[inline]
+    pub(super) fn submit(&self, task: Runnable) {
+        Carrier::with(|carrier| match carrier {
+            Some(carrier) if std::ptr::eq(&*carrier.pool, self) => carrier.push(task),
+            _ => self.submit_from_outside(task),
+        });
+    }
+
+    /// If the last carrier has left, the default runtime tells the thread that it may not start.
+    #[inline(never)]
+    fn submit_from_outside(&self, task: Runnable) {
+        self.inject(Lane::General, task);
+        if !self.is_closing() {
+            return;
+        }
+        self.stations().for_each(|station| station.ring());
+        while self.roster().carriers == 0
+            && let Some(stranded) = self.take_from_any_lane()
+        {
+            stranded.region.cancel(CancelReason::Shutdown);
+            Spawner::default().0.submit(stranded);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The side of a carrier that other OS threads see. It outlives the carrier, and a later spare may
+//! take it over.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+
+use crossbeam_deque::{Injector, Stealer, Worker};
+use crossbeam_utils::CachePadded;
+
+use super::host::Host;
+use super::region::Region;
+use super::task::Runnable;
+use crate::shim::Lock;
+
+/// Which threads a carrier starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Lane {
+    General,
+    /// Threads from call sites that keep blocking their carriers.
+    Isolation,
+}
+
+/// A count with one writer.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(super) fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// What a carrier writes as it works. Others read it rarely.
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// See [`Activity`].
+    activity: AtomicU64,
+    /// Set by the watchdog: do the chores after this thread, however few have run.
+    pub(super) poked: AtomicBool,
+    pub(crate) queued: Counter,
+    pub(crate) started: Counter,
+    pub(crate) finished: Counter,
+    pub(crate) stolen: Counter,
+    pub(crate) busy_nanos: Counter,
+    pub(crate) stacks: AtomicU64,
+}
+
+/// A carrier's count of turns, and the slot of the thread that it runs, if any.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Activity {
+    pub(super) turn: u32,
+    pub(crate) running: Option<u32>,
+}
+
+impl Progress {
+    #[inline]
+    pub(super) fn publish(&self, activity: Activity) {
+        let running = activity.running.map_or(0, |slot| slot + 1);
+        self.activity.store(u64::from(activity.turn) << 32 | u64::from(running), Relaxed);
+    }
+
+    pub(crate) fn activity(&self) -> Activity {
+        let word = self.activity.load(Relaxed);
+        Activity { turn: (word >> 32) as u32, running: (word as u32).checked_sub(1) }
+    }
+}
+
+pub(crate) struct Station {
+    pub(crate) index: usize,
+    /// The carrier's host, or zero while there is no carrier.
+    pub(super) host: AtomicU32,
+    /// The [`Lane`], and [`Self::OFF_DUTY`].
+    duty: AtomicU8,
+    /// The owning end of `stealer`, while there is no carrier.
+    pub(super) worker: Lock<Option<Worker<Runnable>>>,
+    pub(super) stealer: Stealer<Runnable>,
+    /// Unstarted threads that were placed here on purpose. Others take them only if they linger.
+    pub(super) dealt: Injector<Runnable>,
+    /// The region around every thread that starts here outside a scope.
+    pub(super) region: CachePadded<Region>,
+    /// Whether the carrier has lately had time to spare.
+    pub(super) lately_idle: CachePadded<AtomicBool>,
+    pub(crate) progress: CachePadded<Progress>,
+}
+
+impl Station {
+    const OFF_DUTY: u8 = 2;
+
+    pub(super) fn new(index: usize) -> Self {
+        let worker = Worker::new_lifo();
+        Self {
+            index,
+            host: AtomicU32::new(0),
+            duty: AtomicU8::new(Self::OFF_DUTY),
+            stealer: worker.stealer(),
+            worker: Lock::new(Some(worker)),
+            dealt: Injector::new(),
+            region: CachePadded::default(),
+            lately_idle: CachePadded::default(),
+            progress: CachePadded::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lane(&self) -> Lane {
+        if self.duty.load(Relaxed) & 1 == 0 { Lane::General } else { Lane::Isolation }
+    }
+
+    /// Off duty, a spare only serves the threads that it has, and leaves once they are gone.
+    #[inline]
+    pub(crate) fn is_on_duty(&self) -> bool {
+        self.duty.load(Relaxed) & Self::OFF_DUTY == 0
+    }
+
+    #[inline]
+    pub(super) fn serves(&self, lane: Lane) -> bool {
+        self.duty.load(Relaxed) == lane as u8
+    }
+
+    pub(super) fn assign(&self, lane: Lane, on_duty: bool) {
+        self.duty.store(lane as u8 | if on_duty { 0 } else { Self::OFF_DUTY }, Relaxed);
+        self.ring();
+    }
+
+    pub(crate) fn host(&self) -> Option<&'static Host> {
+        Host::get(self.host.load(Acquire))
+    }
+
+    /// Makes the carrier look around, if it sleeps or is about to.
+    pub(super) fn ring(&self) {
+        if let Some(host) = self.host() {
+            host.mailbox.ring();
+        }
+    }
+
+    /// How many unstarted threads wait here.
+    pub(crate) fn backlog(&self) -> usize {
+        self.stealer.len() + self.dealt.len()
+    }
+}

@@ -1,0 +1,126 @@
+//! When an idle carrier takes unstarted threads from a busy one.
+//!
+//! Moving a thread costs both carriers some cache misses, which is more than a tiny thread costs to
+//! run. So a thief takes only from a backlog that it has seen twice, and the pause between its
+//! looks, its *patience*, grows while thefts do not pay and shrinks when one does.
+
+use std::time::Duration;
+
+use super::carrier::Carrier;
+use super::clock::Moment;
+use super::pool;
+use super::station::Station;
+
+const MIN_PATIENCE: Duration = Duration::from_micros(4);
+const MAX_PATIENCE: Duration = Duration::from_micros(512);
+/// A theft has paid if it kept the thief busy this long for each thread taken.
+const WORTH_MOVING: Duration = Duration::from_micros(2);
+/// Dealt threads are left to their carrier for this long, which is ample for it to wake.
+const DEALT_GRACE: Duration = Duration::from_micros(500);
+const MAX_BATCH: usize = 128;
+
+pub(super) struct Thief {
+    patience: Duration,
+    next_look: Moment,
+    /// The station that had a backlog at the last look, and since when it has had one.
+    suspect: Option<(usize, Moment)>,
+    /// How many threads all other carriers had queued by the last look.
+    queued: u64,
+    /// Whether the last look saw a backlog, or new threads.
+    saw_life: bool,
+    /// When the last theft will have paid, until that is judged.
+    pays_at: Option<Moment>,
+}
+
+impl Thief {
+    pub(super) fn new() -> Self {
+        let next_look = Moment::default();
+        Self {
+            patience: MIN_PATIENCE,
+            next_look,
+            suspect: None,
+            queued: 0,
+            saw_life: false,
+            pays_at: None,
+        }
+    }
+
+    /// Judges the last theft, now that the carrier is out of work again.
+    pub(super) fn out_of_work(&mut self, now: Moment) {
+        match self.pays_at.take() {
+            Some(pays_at) if now >= pays_at => {
+                (self.patience, self.next_look) = (MIN_PATIENCE, now)
+            }
+            Some(_) => {
+                self.patience = (self.patience * 4).min(MAX_PATIENCE);
+                (self.suspect, self.next_look) = (None, now + self.patience);
+            }
+            None => {}
+        }
+    }
+
+    /// Looks at once after a sleep, and with fresh patience if it was a long one.
+    pub(super) fn wake(&mut self, now: Moment, slept_long: bool) {
+        (self.next_look, self.suspect) = (now, None);
+        if slept_long {
+            self.patience = MIN_PATIENCE;
+        }
+    }
+
+    /// When to look again, if there is any point.
+    pub(super) fn next_look(&self) -> Option<Moment> {
+        self.saw_life.then_some(self.next_look)
+    }
+
+    /// Looks around if it is time to, and says whether threads were moved to `carrier`.
+    pub(super) fn prowl(&mut self, carrier: &Carrier, now: Moment) -> bool {
+        if now < self.next_look {
+            return false;
+        }
+        let queued = victims(carrier).map(|station| station.progress.queued.get()).sum();
+        let is_lively = std::mem::replace(&mut self.queued, queued) != queued;
+        let persisting =
+            self.suspect.filter(|(index, _)| carrier.pool.stations[*index].backlog() > 0);
+        if let Some((index, since)) = persisting
+            && let taken @ 1.. = rob(carrier, &carrier.pool.stations[index], now.since(since))
+        {
+            carrier.station.progress.stolen.add(taken as u64);
+            self.pays_at = Some(now + WORTH_MOVING * taken as u32);
+            self.saw_life = true;
+            return true;
+        }
+        let fullest = victims(carrier)
+            .map(|station| (station.stealer.len(), station.backlog(), station.index))
+            .max();
+        let found = fullest.filter(|(_, backlog, _)| *backlog > 0).map(|(.., index)| index);
+        let is_new_lead = found.is_some() && self.suspect.is_none();
+        self.suspect = found
+            .map(|index| persisting.filter(|(same, _)| *same == index).unwrap_or((index, now)));
+        self.saw_life = is_lively || found.is_some();
+        if self.saw_life && !is_new_lead {
+            self.patience = (self.patience * 2).min(MAX_PATIENCE);
+        }
+        self.next_look = now + self.patience;
+        false
+    }
+}
+
+/// The stations whose backlog `carrier` may take: its own lane's, and all of them at the end.
+pub(super) fn victims(carrier: &Carrier) -> impl Iterator<Item = &Station> {
+    let (own, closing) = (&carrier.station, carrier.pool.is_closing());
+    let all = carrier.pool.stations().map(|station| &**station);
+    all.filter(move |other| other.index != own.index && (closing || other.lane() == own.lane()))
+}
+
+/// Moves threads to `carrier`, and says how many.
+fn rob(carrier: &Carrier, victim: &Station, lingered: Duration) -> usize {
+    let batch =
+        pool::retry(|| victim.stealer.steal_batch_with_limit_and_pop(&carrier.deque, MAX_BATCH));
+    let Some(task) =
+        batch.or_else(|| (lingered >= DEALT_GRACE).then(|| pool::take(&victim.dealt))?)
+    else {
+        return 0;
+    };
+    carrier.station.dealt.push(task);
+    carrier.deque.len() + 1
+}

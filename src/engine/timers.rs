@@ -1,0 +1,124 @@
+//! When each of a carrier's parked threads must be woken.
+//!
+//! Most deadlines never come, so leaving a wait does not touch the heap. A slot's entry stays, and
+//! serves any later deadline of that slot: when it comes up early, it is put back with the new time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::clock::Moment;
+
+#[derive(Clone, Copy)]
+struct Timer {
+    /// When the thread wants to be woken.
+    wanted: Moment,
+    /// The time of the slot's one valid heap entry. It is never later than `wanted`.
+    armed: Moment,
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    slots: Vec<Timer>,
+    heap: BinaryHeap<Reverse<(Moment, u32)>>,
+}
+
+impl Timers {
+    /// Replaces the slot's deadline.
+    #[inline]
+    pub(super) fn set(&mut self, slot: u32, wanted: Moment) {
+        match self.slots.get_mut(slot as usize) {
+            Some(timer) if timer.armed <= wanted => timer.wanted = wanted,
+            None if wanted == Moment::NEVER => {}
+            _ => self.arm(slot, wanted),
+        }
+    }
+
+    fn arm(&mut self, slot: u32, wanted: Moment) {
+        if self.slots.len() <= slot as usize {
+            let unset = Timer { wanted: Moment::NEVER, armed: Moment::NEVER };
+            self.slots.resize(slot as usize + 1, unset);
+        }
+        self.slots[slot as usize] = Timer { wanted, armed: wanted };
+        if wanted != Moment::NEVER {
+            self.heap.push(Reverse((wanted, slot)));
+        }
+        if self.heap.len() > 2 * self.slots.len() + 64 {
+            self.rebuild();
+        }
+    }
+
+    /// No timer is due before this.
+    #[inline]
+    pub(super) fn earliest(&self) -> Moment {
+        self.heap.peek().map_or(Moment::NEVER, |Reverse((at, _))| *at)
+    }
+
+    /// When the next timer is due, exactly.
+    pub(super) fn next(&mut self) -> Moment {
+        while let Some(&Reverse((at, slot))) = self.heap.peek()
+            && self.slots[slot as usize].wanted != at
+        {
+            self.pop(Moment::default());
+        }
+        self.earliest()
+    }
+
+    /// Calls `wake` with each slot that is due, in order.
+    #[inline]
+    pub(super) fn fire(&mut self, now: Moment, mut wake: impl FnMut(u32)) {
+        while self.earliest() <= now {
+            if let Some(slot) = self.pop(self.earliest()) {
+                wake(slot);
+            }
+        }
+    }
+
+    /// Removes the first entry. Gives its slot if that is due by `now`, and otherwise re-arms it.
+    fn pop(&mut self, now: Moment) -> Option<u32> {
+        let Reverse((at, slot)) = self.heap.pop()?;
+        let Timer { wanted, armed } = self.slots[slot as usize];
+        if armed != at {
+            return None;
+        }
+        let due = wanted <= now;
+        self.arm(slot, if due { Moment::NEVER } else { wanted });
+        due.then_some(slot)
+    }
+
+    /// Forgets all slots from `len` on, and frees spare room.
+    pub(super) fn shrink(&mut self, len: usize) {
+        self.slots.truncate(len);
+        self.slots.shrink_to_fit();
+        self.rebuild();
+    }
+
+    fn rebuild(&mut self) {
+        self.slots.iter_mut().for_each(|timer| timer.armed = timer.wanted);
+        let entries = self.slots.iter().zip(0..).map(|(timer, slot)| Reverse((timer.armed, slot)));
+        self.heap = entries.filter(|Reverse((at, _))| *at != Moment::NEVER).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fires_exactly_what_a_plain_table_would() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut timers, mut table) = (Timers::default(), [Moment::NEVER; 20]);
+        for now in (1..20_000).map(Moment) {
+            let slot = random.usize(..table.len());
+            table[slot] =
+                if random.bool() { Moment(now.0 + random.u64(..99)) } else { Moment::NEVER };
+            timers.set(slot as u32, table[slot]);
+            if random.u8(..10) == 0 {
+                assert_eq!(Some(timers.next()), table.into_iter().min());
+            }
+            timers.fire(now, |slot| {
+                assert_eq!(std::mem::replace(&mut table[slot as usize], Moment::NEVER), now);
+            });
+            assert!(table.iter().all(|wanted| *wanted > now));
+        }
+    }
+}

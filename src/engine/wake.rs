@@ -1,0 +1,46 @@
+//! Waking a thread by its address: directly on the same carrier, and by mail from anywhere else.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::task::{RawWaker, RawWakerVTable, Waker};
+
+use super::address::Address;
+use super::host::Host;
+use super::run_queue::RunQueue;
+
+static VTABLE: RawWakerVTable =
+    RawWakerVTable::new(|data| RawWaker::new(data, &VTABLE), wake_raw, wake_raw, |_| ());
+
+fn wake_raw(data: *const ()) {
+    Address(data.addr() as u64).wake();
+}
+
+impl Address {
+    /// Ends the thread's current or next park.
+    #[inline]
+    pub(super) fn wake(self) {
+        if !RunQueue::with(|queue| queue.wake(self)) {
+            Self::post(&[self]);
+        }
+    }
+
+    /// Wakes many, with one visit to each other host's mailbox.
+    pub(super) fn wake_all(mut addresses: Vec<Self>) {
+        RunQueue::with(|queue| addresses.retain(|address| !queue.wake(*address)));
+        addresses.sort_by_key(|address| address.host());
+        addresses.chunk_by(|a, b| a.host() == b.host()).for_each(Self::post);
+    }
+
+    #[inline(never)]
+    fn post(same_host: &[Self]) {
+        if let Some(host) = Host::get(same_host[0].host()) {
+            host.mailbox.post(same_host);
+        }
+    }
+
+    #[inline]
+    pub(super) fn waker(self) -> Waker {
+        // SAFETY: the data is a number, not a pointer, and any number may be woken from any thread.
+        unsafe { Waker::new(ptr::without_provenance(self.0 as usize), &VTABLE) }
+    }
+}

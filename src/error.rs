@@ -1,0 +1,275 @@
+//! The errors that every part of the library shares.
+
+use std::any::Any;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// Any error, boxed. `?` converts every error type, and strings, to it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A wait was cut short, or work was skipped, because its region is cancelled.
+///
+/// Cancellation stays set until the region is left, so every later wait in it fails too.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let slept = loomlet::timeout(Duration::ZERO, || loomlet::sleep(Duration::MAX));
+/// assert!(slept.unwrap_err().is_timeout());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cancelled: {reason}")]
+#[doc(alias("InterruptedException", "CancellationException", "TimeoutException"))]
+pub struct Cancelled {
+    reason: CancelReason,
+}
+
+impl Cancelled {
+    /// Why the region was cancelled.
+    pub const fn reason(&self) -> CancelReason {
+        self.reason
+    }
+
+    /// Whether a deadline caused it.
+    pub const fn is_timeout(&self) -> bool {
+        matches!(self.reason, CancelReason::Deadline)
+    }
+}
+
+impl From<CancelReason> for Cancelled {
+    #[inline]
+    fn from(reason: CancelReason) -> Self {
+        Self { reason }
+    }
+}
+
+/// Why something was [`Cancelled`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum CancelReason {
+    /// Another part of the same scope or combined future failed or panicked.
+    SiblingFailed = 1,
+    /// A deadline passed.
+    Deadline,
+    /// The scope, executor or runtime was shut down.
+    Shutdown,
+    /// Someone called `cancel`.
+    Requested,
+    /// The operating system had no memory or mappings left for the thread's stack.
+    NoStack,
+    /// A race had no entrants.
+    EmptyRace,
+}
+
+impl CancelReason {
+    /// The reverse of `as u8`.
+    #[inline]
+    pub(crate) const fn from_code(code: u8) -> Option<Self> {
+        Some(match code {
+            1 => Self::SiblingFailed,
+            2 => Self::Deadline,
+            3 => Self::Shutdown,
+            4 => Self::Requested,
+            5 => Self::NoStack,
+            6 => Self::EmptyRace,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for CancelReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SiblingFailed => "a related task failed",
+            Self::Deadline => "the deadline passed",
+            Self::Shutdown => "its scope, executor or runtime was shut down",
+            Self::Requested => "a cancel was requested",
+            Self::NoStack => {
+                "no stack could be mapped for the thread; run fewer threads at once, lower \
+                 LOOMLET_STACK_SIZE, or raise the address-space or mapping limit"
+            }
+            Self::EmptyRace => "the race had no entrants; give it at least one",
+        })
+    }
+}
+
+/// Why a thread or a future gave no value. It also serves as a ready-made error type for scopes.
+///
+/// ```
+/// use loomlet::Error;
+///
+/// let error = Error::new("x".parse::<u8>().unwrap_err());
+/// assert!(error.downcast_ref::<std::num::ParseIntError>().is_some());
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[doc(alias("ExecutionException", "CompletionException"))]
+pub enum Error {
+    /// The work, or the wait for it, was cancelled or timed out.
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+    /// The work panicked.
+    #[error(transparent)]
+    Panicked(Panic),
+    /// The work was refused and never ran.
+    #[error(transparent)]
+    Rejected(Rejection),
+    /// The work returned an error.
+    #[error("{0}")]
+    Failed(#[source] Cause),
+}
+
+impl Error {
+    /// Wraps an error or a message. A [`Cancelled`] or an `Error` is unwrapped rather than wrapped
+    /// again, also from inside an [`io::Error`].
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        let error = error.into();
+        let enclosed = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        let inner = enclosed.unwrap_or(&*error);
+        if let Some(cancelled) = inner.downcast_ref::<Cancelled>() {
+            Self::Cancelled(*cancelled)
+        } else if let Some(ours) = inner.downcast_ref::<Self>() {
+            ours.clone()
+        } else {
+            Self::Failed(Cause(Arc::new(error)))
+        }
+    }
+
+    /// The error inside, if it is an `E`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        let inner: &(dyn std::error::Error + 'static) = match self {
+            Self::Cancelled(cancelled) => cancelled,
+            Self::Panicked(panic) => panic,
+            Self::Rejected(rejection) => rejection,
+            Self::Failed(cause) => &**cause,
+        };
+        inner.downcast_ref()
+    }
+
+    /// Whether this is a cancellation, for any reason.
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Cancelled(_))
+    }
+
+    /// Whether this is a cancellation by a deadline.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Cancelled(cancelled) if cancelled.is_timeout())
+    }
+
+    /// Describes a caught panic, and disposes of its payload.
+    pub(crate) fn from_panic(payload: Payload) -> Self {
+        let text = payload.downcast_ref::<&str>().copied();
+        let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+        let message = Arc::new(text.unwrap_or("(the payload is not a string)").to_owned());
+        discard_panic(payload);
+        Self::Panicked(Panic { message })
+    }
+}
+
+impl From<BoxError> for Error {
+    fn from(error: BoxError) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// A deadline becomes `TimedOut` and all else `Other`: never `Interrupted`, which std would retry.
+impl From<Cancelled> for io::Error {
+    fn from(cancelled: Cancelled) -> Self {
+        let kind =
+            if cancelled.is_timeout() { io::ErrorKind::TimedOut } else { io::ErrorKind::Other };
+        Self::new(kind, cancelled)
+    }
+}
+
+/// Keeps the kind of an enclosed `io::Error`.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Cancelled(cancelled) => cancelled.into(),
+            other => {
+                let kind = other.downcast_ref().map_or(io::ErrorKind::Other, Self::kind);
+                Self::new(kind, other)
+            }
+        }
+    }
+}
+
+/// The error that some work returned. It dereferences to that error.
+#[derive(Clone)]
+pub struct Cause(Arc<BoxError>);
+
+impl Deref for Cause {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &**self.0
+    }
+}
+
+impl fmt::Debug for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+/// A panic that was caught on another thread.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("panicked: {message}")]
+pub struct Panic {
+    message: Arc<String>,
+}
+
+impl Panic {
+    /// The panic's message.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+/// Why work was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[doc(alias = "RejectedExecutionException")]
+pub enum Rejection {
+    /// The executor or runtime takes no more work.
+    #[error("rejected: the executor or runtime is shut down; submit work before shutting it down")]
+    ShutDown,
+    /// The process has been short of CPU or memory for too long.
+    #[error("rejected: the process is overloaded; try again later")]
+    Overloaded,
+    /// As much work is in flight as the executor allows.
+    #[error("rejected: too much work is in flight; try again later, or raise the cap")]
+    AtCapacity,
+}
+
+/// What a panic carries.
+pub(crate) type Payload = Box<dyn Any + Send>;
+
+/// Runs `f` and catches its panic. Callers pass the panic on, or report it, so no state that it
+/// broke is used unawares.
+#[inline(always)]
+pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(f))
+}
+
+/// Drops a payload without unwinding, even if its destructor panics.
+#[cold]
+pub(crate) fn discard_panic(payload: Payload) {
+    if let Err(again) = catch(|| drop(payload)) {
+        std::mem::forget(again);
+    }
+}

@@ -1,0 +1,32 @@
+//! Virtual threads for Rust: a million cheap threads that run plain blocking code.
+
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("loomlet needs a 64-bit target, to have address space for its stacks");
+
+mod cancel;
+mod engine;
+mod error;
+pub mod lowlevel;
+mod platform;
+mod runtime;
+mod scope;
+mod scoped_value;
+mod shim;
+pub mod sync;
+pub mod thread;
+pub mod time;
+mod unhandled;
+mod wait_queue;
+
+pub use cancel::{check_cancelled, shield, timeout};
+pub use engine::{CancelToken, InvalidSetting, TracePinned};
+pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
+pub use runtime::{BuildError, Runtime, RuntimeBuilder};
+pub use scope::{
+    AwaitAll, Policy, Race, Scope, ShutdownOnFailure, ShutdownOnSuccess, StructuredTaskScope,
+    Subtask, SubtaskState, scope,
+};
+pub use scoped_value::ScopedValue;
+pub use thread::{JoinHandle, is_virtual, spawn, yield_now};
+pub use time::sleep;
+pub use unhandled::set_failure_hook;

@@ -1,0 +1,186 @@
+//! Runtimes of one's own, and setting up the default one.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::engine::{InvalidSetting, Plan, Settings, Spawner, TracePinned};
+use crate::lowlevel::{WaitKind, wait_for};
+use crate::thread::JoinHandle;
+use crate::{is_virtual, shield};
+
+/// A set of carriers, the OS threads that virtual threads run on.
+///
+/// Most programs need none of their own: a default runtime starts on first use. Dropping a runtime
+/// refuses new threads, cancels the rest, and waits for them to end; dropped by one of its own
+/// threads, it does not wait.
+///
+/// ```
+/// use loomlet::{Runtime, spawn};
+///
+/// let runtime = Runtime::builder().parallelism(1).build()?;
+/// assert_eq!(runtime.run(|| spawn(|| 42).join())?, 42);
+/// # Ok::<(), loomlet::BoxError>(())
+/// ```
+#[derive(Debug)]
+pub struct Runtime {
+    pub(crate) spawner: Spawner,
+}
+
+impl Runtime {
+    /// Settings for a new runtime.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder(Settings::default())
+    }
+
+    /// Runs `f` on a virtual thread of this runtime, and waits for it. Threads, forks and futures
+    /// that start inside use this runtime too. `f` may borrow, and its panic is resumed here.
+    ///
+    /// # Cancellation
+    ///
+    /// `f` runs in the caller's region and with its scoped values, and is always waited for.
+    #[track_caller]
+    pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
+        self.spawner.run(f)
+    }
+
+    /// Starts `f` on a virtual thread of this runtime, as [`spawn`](crate::spawn) does.
+    #[track_caller]
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        f: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        let (thread, handle) = JoinHandle::prepare(Plan::new(), f);
+        thread.start_on(&self.spawner);
+        handle
+    }
+
+    /// How many carriers it has, spares aside.
+    pub fn parallelism(&self) -> usize {
+        self.spawner.0.config.parallelism
+    }
+
+    /// Waits for the last carrier to leave, after `close`.
+    fn wait_until_closed(&self) -> Result<(), crate::Cancelled> {
+        let threads = wait_for(WaitKind::Scope.wait(), |waker| self.spawner.0.poll_closed(waker))?;
+        // Joining would block a carrier, and they are about to end by themselves.
+        if !is_virtual() {
+            threads.into_iter().for_each(|thread| _ = thread.join());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        let was_open = !self.spawner.0.is_closing();
+        self.spawner.0.close();
+        if was_open && !self.spawner.is_own_thread() {
+            _ = shield(|| self.wait_until_closed());
+        }
+    }
+}
+
+/// Settings for a [`Runtime`].
+#[derive(Clone)]
+#[must_use]
+pub struct RuntimeBuilder(pub(crate) Settings);
+
+impl RuntimeBuilder {
+    /// How many carriers run threads at once, from 1 to 4096. The default is the number of cores
+    /// that the process may use, counting a container's quota.
+    pub fn parallelism(mut self, carriers: usize) -> Self {
+        self.0.parallelism = Some(carriers);
+        self
+    }
+
+    /// The most carriers there may be, counting the spares that stand in for blocked ones. The
+    /// default is 256. Setting it to the parallelism turns spares off.
+    #[doc(alias = "maxPoolSize")]
+    pub fn max_pool_size(mut self, carriers: usize) -> Self {
+        self.0.max_pool_size = Some(carriers);
+        self
+    }
+
+    /// The bytes reserved for each thread's stack, from 32 KiB to 1 GiB. The default is 1 MiB, or
+    /// 2 MiB with debug assertions. Only the pages that a thread touches take memory.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.0.stack_size = Some(bytes);
+        self
+    }
+
+    /// How much to report when a thread holds its carrier for long.
+    pub fn trace_pinned(mut self, detail: TracePinned) -> Self {
+        self.0.trace_pinned = Some(detail);
+        self
+    }
+
+    /// Wraps the life of each carrier, to set up and tear down state of its OS thread. `around`
+    /// must call its argument, once. Of several hooks, the first is outermost.
+    ///
+    /// ```
+    /// thread_local!(static READY: std::cell::Cell<bool> = false.into());
+    ///
+    /// let builder = loomlet::Runtime::builder().around_carrier(|run| {
+    ///     READY.set(true);
+    ///     run();
+    /// });
+    /// assert!(builder.build()?.run(|| READY.get()));
+    /// # Ok::<(), loomlet::BuildError>(())
+    /// ```
+    pub fn around_carrier(
+        mut self,
+        around: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static,
+    ) -> Self {
+        self.0.around_carrier = Some(match self.0.around_carrier.take() {
+            Some(outer) => Arc::new(move |run| outer(&mut || around(run))),
+            None => Arc::new(around),
+        });
+        self
+    }
+
+    /// Starts the runtime. It reads no environment variables.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or the OS gives no threads or memory.
+    pub fn build(self) -> Result<Runtime, BuildError> {
+        Ok(Runtime { spawner: Spawner::launch(self.0.check()?)? })
+    }
+
+    /// Starts the default runtime with these settings, and the `LOOMLET_*` variables for the rest.
+    /// Call it first thing in `main`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`build`](Self::build), and if the default runtime has started already.
+    pub fn build_default(self) -> Result<(), BuildError> {
+        let launch = || Ok::<_, BuildError>(Spawner::launch(self.0.or_environment()?.check()?)?);
+        if Spawner::set_default(launch)? { Ok(()) } else { Err(BuildError::AlreadyStarted) }
+    }
+}
+
+impl fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { parallelism, max_pool_size, stack_size, .. } = &self.0;
+        f.debug_struct("RuntimeBuilder")
+            .field("parallelism", parallelism)
+            .field("max_pool_size", max_pool_size)
+            .field("stack_size", stack_size)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Why a runtime could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// A setting is out of range or cannot be read.
+    #[error(transparent)]
+    Setting(#[from] InvalidSetting),
+    /// The OS gave no thread, or no memory, for a carrier.
+    #[error("a carrier could not start: {0}; lower the parallelism, or raise the process's limits")]
+    Carrier(#[from] io::Error),
+    /// The default runtime is running already.
+    #[error("the default runtime has started already; set it up before the first use of loomlet")]
+    AlreadyStarted,
+}

@@ -1,0 +1,136 @@
+//! Scopes whose subtasks' results go to a [`Policy`] rather than to their handles.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ref_cast::{RefCastCustom, ref_cast_custom};
+
+use super::policy::Policy;
+use super::subtask::{Subtask, SubtaskState};
+use super::supervisor::{self, Group, OnError, Options, Supervisor};
+use crate::error::{Cancelled, Error};
+use crate::shield;
+use crate::sync::Semaphore;
+
+/// An open scope whose subtasks all return `Result<T, E>` to its policy: the entrants of a race
+/// under [`ShutdownOnSuccess`](crate::ShutdownOnSuccess), or the subtasks of a custom [`Policy`].
+#[derive(RefCastCustom)]
+#[repr(transparent)]
+pub struct Race<'scope, 'env: 'scope, T: 'env, E: 'env = Error>(
+    Group<'scope, 'env, E, Judge<'env, T, E>>,
+);
+
+pub(super) struct Judge<'env, T, E> {
+    policy: Arc<dyn Rule<T, E> + 'env>,
+    has_entrants: AtomicBool,
+}
+
+/// A policy, with its type erased.
+trait Rule<T, E>: Send + Sync {
+    /// Shows it a result, and says whether that decided the scope.
+    fn judge(&self, result: Result<T, E>) -> bool;
+}
+
+struct Bench<P> {
+    /// One caller at a time. The policy may wait, so callers park here and never on the mutex.
+    turn: Semaphore,
+    /// The policy, and whether it has decided. Poisoned by its panic.
+    policy: Mutex<(P, bool)>,
+}
+
+impl<P: Policy> Rule<P::Value, P::Error> for Bench<P> {
+    fn judge(&self, result: Result<P::Value, P::Error>) -> bool {
+        let _turn = shield(|| self.turn.acquire());
+        let Ok(mut guard) = self.policy.lock() else { return false };
+        let (policy, has_decided) = &mut *guard;
+        *has_decided = *has_decided || policy.on_complete(result).is_break();
+        *has_decided
+    }
+}
+
+/// Runs a scope, and gives the policy back unless the scope failed before it had decided.
+#[track_caller]
+pub(super) fn run<'env, P: Policy + 'env>(
+    policy: P,
+    options: Options,
+    body: impl for<'scope> FnOnce(
+        &'scope Race<'scope, 'env, P::Value, P::Error>,
+    ) -> Result<(), P::Error>,
+) -> Result<P, P::Error> {
+    let bench = Arc::new(Bench { turn: Semaphore::new(1), policy: Mutex::new((policy, false)) });
+    let judge = Judge { policy: bench.clone(), has_entrants: AtomicBool::new(false) };
+    let result = Supervisor::new(OnError::FailScope, &options, judge)
+        .run(options, |group| body(Race::new(group)));
+    let bench = Arc::into_inner(bench).expect("the supervisor is gone");
+    let (policy, has_decided) = bench.policy.into_inner().unwrap_or_else(PoisonError::into_inner);
+    if has_decided { Ok(policy) } else { result.map(|()| policy) }
+}
+
+impl<'scope, 'env, T, E> Race<'scope, 'env, T, E> {
+    #[ref_cast_custom]
+    fn new<'a>(group: &'a Group<'scope, 'env, E, Judge<'env, T, E>>) -> &'a Self;
+
+    /// Starts `f` as a subtask, as [`Scope::fork`](crate::Scope::fork) does. Its result goes to the
+    /// policy; the handle can cancel it, or wait until that has happened.
+    ///
+    /// # Cancellation
+    ///
+    /// As for [`Scope::fork`](crate::Scope::fork).
+    #[track_caller]
+    pub fn fork(
+        &'scope self,
+        f: impl FnOnce() -> Result<T, E> + Send + 'scope,
+    ) -> Subtask<'scope, (), E>
+    where
+        E: Send,
+    {
+        let (group, judge) = (&self.0, &self.0.state.extra);
+        judge.has_entrants.store(true, Relaxed);
+        supervisor::fork(group, Location::caller(), move || {
+            let result = match f() {
+                Err(echo) if supervisor::echo_of(group).is_some() => return Err(echo),
+                result => result.inspect_err(|_| SubtaskState::Failed.record()),
+            };
+            if judge.policy.judge(result) {
+                supervisor::shutdown(group);
+            }
+            Ok(())
+        })
+    }
+
+    /// Waits until every subtask forked so far has ended.
+    ///
+    /// # Cancellation
+    ///
+    /// Fails as soon as the caller is cancelled.
+    ///
+    /// # Panics
+    ///
+    /// Unless the body's own thread calls it.
+    #[track_caller]
+    pub fn join(&self) -> Result<(), Cancelled> {
+        supervisor::join(&self.0)
+    }
+
+    /// Cancels all subtasks, present and future, but not the body.
+    pub fn shutdown(&self) {
+        supervisor::shutdown(&self.0);
+    }
+
+    /// Whether the subtasks have been cancelled: the policy has decided, or for any other reason.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.members_region().check().is_err()
+    }
+
+    pub(super) fn has_entrants(&self) -> bool {
+        self.0.state.extra.has_entrants.load(Relaxed)
+    }
+}
+
+impl<T, E> fmt::Debug for Race<'_, '_, T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Race").field("is_cancelled", &self.is_cancelled()).finish_non_exhaustive()
+    }
+}

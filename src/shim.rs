@@ -1,0 +1,48 @@
+//! The atomics and the lock that protocols are built from, in one place so that a model checker
+//! can replace them.
+
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering, fence};
+
+/// A lock for a few instructions' worth of work. No user code, and no wait, happens under it.
+///
+/// It spins because releasing it is then a plain store, which halves the cost of a short section.
+#[derive(Debug, Default)]
+pub(crate) struct Lock<T>(spin::mutex::SpinMutex<T>);
+
+pub(crate) type LockGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
+
+impl<T> Lock<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(spin::mutex::SpinMutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> LockGuard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    #[inline]
+    pub(crate) fn into_inner(self) -> T {
+        self.0.into_inner()
+    }
+
+    /// Spins, then yields, then sleeps: the holder may have been preempted.
+    #[cold]
+    fn lock_contended(&self) -> LockGuard<'_, T> {
+        let backoff = crossbeam_utils::Backoff::new();
+        let mut attempts = 0_u32;
+        loop {
+            attempts = attempts.saturating_add(1);
+            if attempts < 100 {
+                backoff.snooze();
+            } else {
+                std::thread::sleep(std::time::Duration::from_micros(50));
+            }
+            if !self.0.is_locked()
+                && let Some(guard) = self.0.try_lock()
+            {
+                return guard;
+            }
+        }
+    }
+}

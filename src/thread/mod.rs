@@ -1,0 +1,121 @@
+//! Virtual threads: starting, naming, parking and cancelling them.
+//!
+//! Prefer a [`scope`](crate::scope()) where the work ends with the call that starts it. Every call
+//! here also works on a plain OS thread.
+
+mod builder;
+mod handle;
+mod join;
+
+use std::time::Duration;
+
+pub use builder::{Builder, UnstartedThread};
+pub use handle::{State, Thread};
+pub use join::JoinHandle;
+
+use crate::engine::{self, Context, Moment, Plan};
+use crate::error::Cancelled;
+use crate::lowlevel::{self, WaitKind};
+
+/// Starts `f` on a new virtual thread.
+///
+/// The thread inherits no scoped values, deadline or cancellation. Dropping the handle detaches it,
+/// and the process does not wait for it when `main` returns.
+///
+/// ```
+/// let thread = loomlet::spawn(|| 6 * 7);
+/// assert_eq!(thread.join()?, 42);
+/// # Ok::<(), loomlet::Error>(())
+/// ```
+///
+/// # Panics
+///
+/// If this is the first use of the default runtime, and a `LOOMLET_*` variable is invalid or the
+/// OS gives it no threads.
+#[inline]
+#[track_caller]
+#[doc(alias = "startVirtualThread")]
+pub fn spawn<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    let (thread, handle) = JoinHandle::prepare(Plan::new(), f);
+    thread.start();
+    handle
+}
+
+/// The calling thread, virtual or not.
+///
+/// ```
+/// let thread = loomlet::thread::Builder::new().name("worker").spawn(loomlet::thread::current)?;
+/// assert_eq!(thread.join()?.name(), Some("worker"));
+/// # Ok::<(), loomlet::Error>(())
+/// ```
+#[doc(alias = "currentThread")]
+pub fn current() -> Thread {
+    Context::with(|context| Thread::new(context.task().clone()))
+}
+
+/// The calling thread's [id](Thread::id), without touching a reference count.
+#[inline]
+pub(crate) fn current_id() -> u64 {
+    Context::with(|context| context.task().id)
+}
+
+/// Whether the caller is a virtual thread.
+///
+/// ```
+/// assert!(!loomlet::is_virtual());
+/// assert!(loomlet::spawn(loomlet::is_virtual).join().unwrap());
+/// ```
+#[inline]
+#[doc(alias = "isVirtual")]
+pub fn is_virtual() -> bool {
+    Context::if_virtual(|_| ()).is_some()
+}
+
+/// Lets every other thread that is ready on this carrier run first. There is no time slicing, so a
+/// long computation should call this now and then.
+///
+/// # Cancellation
+///
+/// Yields either way, then fails in a cancelled region.
+#[inline(always)]
+#[doc(alias = "yield")]
+pub fn yield_now() -> Result<(), Cancelled> {
+    engine::yield_now()
+}
+
+/// Waits until this thread is [unparked](Thread::unpark), or returns at once if it has been since
+/// its last park. It never returns spuriously.
+///
+/// # Cancellation
+///
+/// Fails in a cancelled region, and leaves any unpark for the next call.
+///
+/// ```
+/// use loomlet::{spawn, thread};
+///
+/// let parked = spawn(thread::park);
+/// parked.thread().unpark();
+/// assert!(parked.join().unwrap().is_ok());
+/// ```
+#[doc(alias = "LockSupport")]
+pub fn park() -> Result<(), Cancelled> {
+    park_until(Moment::NEVER)
+}
+
+/// Like [`park`], but also returns once `limit` has passed.
+///
+/// # Cancellation
+///
+/// As for [`park`].
+#[doc(alias = "parkNanos")]
+pub fn park_timeout(limit: Duration) -> Result<(), Cancelled> {
+    park_until(Moment::after(limit))
+}
+
+fn park_until(until: Moment) -> Result<(), Cancelled> {
+    lowlevel::checkpoint()?;
+    while !Context::with(|context| context.task().take_unpark_token()) && !until.has_passed() {
+        lowlevel::park(WaitKind::Park.wait().until(until))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Failures that nobody reads.
+
+use std::io::Write;
+use std::panic::Location;
+use std::sync::Arc;
+
+use crate::engine::Site;
+use crate::error::{CancelReason, Error, catch, discard_panic};
+use crate::shim::Lock;
+
+type Hook = Arc<dyn Fn(&Error, &'static Location<'static>) + Send + Sync>;
+
+static HOOK: Lock<Option<Hook>> = Lock::new(None);
+
+/// Sets what happens to a failure that nobody reads, for the whole process.
+///
+/// That is the panic of a detached thread, the failure of a dropped future, or an unread error
+/// under [`AwaitAll`](crate::AwaitAll). A cancellation never counts. The hook gets the failure and
+/// the line that started the work, on whichever thread let go of it last. By default both are
+/// printed to standard error.
+///
+/// ```
+/// loomlet::set_failure_hook(|error, site| eprintln!("lost work from {site}: {error}"));
+/// ```
+#[doc(alias = "setDefaultUncaughtExceptionHandler")]
+pub fn set_failure_hook(hook: impl Fn(&Error, &'static Location<'static>) + Send + Sync + 'static) {
+    let previous = HOOK.lock().replace(Arc::new(hook));
+    drop(previous);
+}
+
+/// Gives the hook a failure, unless it is a cancellation. Never unwinds.
+#[cold]
+pub(crate) fn report(error: &Error, site: Site) {
+    // Lacking a stack is a failure, though it comes as a cancellation.
+    if matches!(error, Error::Cancelled(cancelled) if cancelled.reason() != CancelReason::NoStack) {
+        return;
+    }
+    let hook = HOOK.lock().clone();
+    let reported = catch(|| match hook {
+        Some(hook) => hook(error, site),
+        None => {
+            let message = error.to_string();
+            _ = writeln!(
+                std::io::stderr(),
+                "loomlet: nobody read the failure of work started at {site}: {message:?}"
+            );
+        }
+    });
+    reported.unwrap_or_else(discard_panic);
+}
+
+/// A failure that goes to the hook if it is dropped before it is read.
+pub(crate) struct Unread<E> {
+    error: Option<E>,
+    site: Site,
+    convert: Option<fn(E) -> Error>,
+}
+
+impl<E> Unread<E> {
+    /// With no way to `convert` it, the failure is dropped quietly.
+    #[cold]
+    pub(crate) fn new(error: E, site: Site, convert: Option<fn(E) -> Error>) -> Box<Self> {
+        Box::new(Self { error: Some(error), site, convert })
+    }
+
+    pub(crate) fn read(mut self: Box<Self>) -> E {
+        self.error.take().expect("only reading and dropping take it")
+    }
+}
+
+impl<E> Drop for Unread<E> {
+    fn drop(&mut self) {
+        if let (Some(error), Some(convert)) = (self.error.take(), self.convert) {
+            report(&convert(error), self.site);
+        }
+    }
+}
