@@ -13,6 +13,7 @@ mod scope;
 mod scoped_value;
 mod shim;
 pub mod sync;
+pub mod testing;
 pub mod thread;
 pub mod time;
 mod unhandled;

@@ -144,7 +144,10 @@ impl Scheduler<'_> {
         self.review_stacks(now);
         let timer =
             if until == Moment::NEVER { self.timers.next() } else { self.timers.earliest() };
-        let until = until.min(timer).min(self.next_trim);
+        self.sleep(until.min(timer).min(self.next_trim));
+    }
+
+    pub(super) fn sleep(&self, until: Moment) {
         let mailbox = &self.carrier.lease.mailbox;
         match driver::watching() {
             Some(driver) => mailbox.sleep(driver.interrupter(), || driver.poll(until.remaining())),
@@ -156,7 +159,7 @@ impl Scheduler<'_> {
     ///
     /// While closing, it stays until every queue is empty. Whoever pushes to one later is a carrier,
     /// which makes this check after its push, or looks at the roster after its push.
-    fn try_to_leave(&self) -> bool {
+    pub(super) fn try_to_leave(&self) -> bool {
         let (pool, station) = (&self.carrier.pool, &self.carrier.station);
         if RunQueue::with(|queue| queue.live() > 0) {
             return false;

@@ -9,6 +9,7 @@ use once_cell::sync::OnceCell;
 use super::carrier::Carrier;
 use super::config::{Config, Settings};
 use super::pool::Pool;
+use super::simulation::Standstill;
 use super::staff;
 use super::station::Lane;
 use super::task::Runnable;
@@ -34,6 +35,22 @@ impl Spawner {
         });
         hired.inspect_err(|_| pool.close())?;
         Ok(Self(pool))
+    }
+
+    /// Starts a runtime whose one carrier follows `seed` and a virtual clock.
+    pub(crate) fn simulate(
+        config: Config,
+        seed: u64,
+        standstill: Arc<Standstill>,
+    ) -> io::Result<Self> {
+        let pool = Arc::new(Pool::new(config));
+        staff::hire(&pool, Lane::General, move |scheduler| scheduler.simulate(seed, &standstill))?;
+        Ok(Self(pool))
+    }
+
+    /// Makes every carrier look for work.
+    pub(crate) fn ring(&self) {
+        self.0.stations().for_each(|station| station.ring());
     }
 
     /// Starts the default runtime with `launch`, and returns false if it had started already.

@@ -17,7 +17,7 @@ use crate::platform::{self, SignalStack};
 pub(super) fn hire(
     pool: &Arc<Pool>,
     lane: Lane,
-    work: fn(&mut Scheduler<'_>),
+    work: impl FnOnce(&mut Scheduler<'_>) + Send + 'static,
 ) -> io::Result<Arc<Station>> {
     let mut roster = pool.roster();
     if pool.is_closing() {
@@ -34,9 +34,12 @@ pub(super) fn hire(
     let thread = std::thread::Builder::new().name(format!("loomlet-{}", station.index)).spawn({
         let (pool, station) = (pool.clone(), station.clone());
         move || {
-            let mut report = Some(report);
-            let mut carry =
-                || report.take().map_or((), |report| carry(&pool, &station, lane, work, &report));
+            let mut job = Some((work, report));
+            let mut carry = || {
+                if let Some((work, report)) = job.take() {
+                    carry(&pool, &station, lane, work, &report);
+                }
+            };
             match &pool.config.around_carrier {
                 Some(around) => around(&mut carry),
                 None => carry(),
@@ -55,7 +58,7 @@ fn carry(
     pool: &Arc<Pool>,
     station: &Arc<Station>,
     lane: Lane,
-    work: fn(&mut Scheduler<'_>),
+    work: impl FnOnce(&mut Scheduler<'_>),
     report: &mpsc::Sender<io::Result<()>>,
 ) {
     let equipment = SignalStack::install()
