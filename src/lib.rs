@@ -7,6 +7,8 @@ mod cancel;
 mod engine;
 mod error;
 pub mod lowlevel;
+#[cfg(doctest)]
+mod manual;
 mod platform;
 mod runtime;
 mod scope;

@@ -1,0 +1,9 @@
+//! Runs the snippets of the manual as doctests.
+
+/// `page!(name, "file")` tests one page.
+macro_rules! page {
+    ($name:ident, $file:literal) => {
+        #[doc = include_str!(concat!("../", $file))]
+        mod $name {}
+    };
+}
