@@ -4,6 +4,7 @@
 compile_error!("loomlet needs a 64-bit target, to have address space for its stacks");
 
 mod cancel;
+pub mod diagnostics;
 mod engine;
 mod error;
 pub mod lowlevel;

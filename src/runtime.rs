@@ -1,9 +1,12 @@
 //! Runtimes of one's own, and setting up the default one.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
-use crate::engine::{InvalidSetting, Plan, Settings, Spawner, TracePinned};
+use crate::engine::{
+    InvalidSetting, Metrics, PinEvent, Plan, Settings, Spawner, ThreadDump, TracePinned, dump_one,
+};
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::thread::JoinHandle;
 use crate::{is_virtual, shield};
@@ -57,6 +60,20 @@ impl Runtime {
     /// How many carriers it has, spares aside.
     pub fn parallelism(&self) -> usize {
         self.spawner.0.config.parallelism
+    }
+
+    /// Like [`diagnostics::dump`](crate::diagnostics::dump), for this runtime's threads alone.
+    ///
+    /// # Cancellation
+    ///
+    /// It is ignored.
+    pub fn dump(&self) -> ThreadDump {
+        dump_one(&self.spawner.0)
+    }
+
+    /// Its counters.
+    pub fn metrics(&self) -> Metrics {
+        self.spawner.0.metrics()
     }
 
     /// Waits for the last carrier to leave, after `close`.
@@ -114,6 +131,20 @@ impl RuntimeBuilder {
         self
     }
 
+    /// How long a thread may hold its carrier, while others wait, before it is reported. The
+    /// default is 100 ms.
+    pub fn pin_threshold(mut self, threshold: Duration) -> Self {
+        self.0.pin_threshold = Some(threshold);
+        self
+    }
+
+    /// Sends pinning reports to `hook` rather than to standard error. It runs on an OS thread of its
+    /// own, once for each call site and then at most once a minute.
+    pub fn on_pinned(mut self, hook: impl Fn(&PinEvent) + Send + Sync + 'static) -> Self {
+        self.0.on_pinned = Some(Arc::new(hook));
+        self
+    }
+
     /// Wraps the life of each carrier, to set up and tear down state of its OS thread. `around`
     /// must call its argument, once. Of several hooks, the first is outermost.
     ///
@@ -138,7 +169,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Starts the runtime. It reads no environment variables.
+    /// Starts the runtime. Of the `LOOMLET_*` variables it reads only those for dumps.
     ///
     /// # Errors
     ///

@@ -4,7 +4,7 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::engine::{Plan, Settings, Spawner, Standstill};
+use crate::engine::{Plan, Settings, Spawner, Standstill, dump_one};
 use crate::error::catch;
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::shield;
@@ -53,7 +53,7 @@ pub fn simulate<T: Send + 'static>(seed: u64, f: impl FnOnce() -> T + Send + 'st
         Poll::Pending => standstill.poll(waker).map(|()| None),
     };
     let Ok(Some(threads)) = shield(|| wait_for(WaitKind::Scope.wait(), ended)) else {
-        let dump = "";
+        let dump = dump_one(&spawner.0);
         spawner.0.close();
         panic!(
             "the simulation with seed {seed} is stuck: every thread waits, and no timer is left\n{dump}"

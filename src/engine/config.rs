@@ -2,14 +2,23 @@
 
 use std::env::{self, VarError};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
+
+use super::pin_event::PinEvent;
+use crate::platform::Signal;
 
 const CARRIERS: RangeInclusive<usize> = 1..=4096;
 const STACK_SIZES: RangeInclusive<usize> = 32 << 10..=1 << 30;
 const DEFAULT_MAX_POOL_SIZE: usize = 256;
 /// Ordinary libraries need up to 123 KiB in a release build, and 1.4 MiB in a debug build.
 const DEFAULT_STACK_SIZE: usize = if cfg!(debug_assertions) { 2 << 20 } else { 1 << 20 };
+
+const DEFAULT_PIN_THRESHOLD: Duration = Duration::from_millis(100);
+
+pub(crate) type PinHook = Arc<dyn Fn(&PinEvent) + Send + Sync>;
 
 /// Wraps the life of each carrier; it must call its argument.
 pub(crate) type AroundCarrier = Arc<dyn Fn(&mut dyn FnMut()) + Send + Sync>;
@@ -49,6 +58,8 @@ pub(crate) struct Settings {
     pub(crate) max_pool_size: Option<usize>,
     pub(crate) stack_size: Option<usize>,
     pub(crate) trace_pinned: Option<TracePinned>,
+    pub(crate) pin_threshold: Option<Duration>,
+    pub(crate) on_pinned: Option<PinHook>,
     pub(crate) around_carrier: Option<AroundCarrier>,
 }
 
@@ -58,7 +69,29 @@ pub(crate) struct Config {
     pub(crate) max_pool_size: usize,
     pub(crate) stack_size: usize,
     pub(crate) trace_pinned: TracePinned,
+    pub(crate) pin_threshold: Duration,
+    pub(crate) on_pinned: Option<PinHook>,
+    pub(super) dump_signal: Option<DumpSignal>,
     pub(crate) around_carrier: Option<AroundCarrier>,
+}
+
+/// The signal that asks for a dump, and where the dump goes if not to standard error.
+#[derive(Clone)]
+pub(super) struct DumpSignal {
+    pub(super) signal: Signal,
+    pub(super) file: Option<PathBuf>,
+}
+
+impl DumpSignal {
+    /// This is the operator's to set, so every runtime reads it.
+    fn from_environment() -> Result<Option<Self>, InvalidSetting> {
+        let parse = |name, text: &str| {
+            Signal::parse(text).ok_or_else(|| InvalidSetting::new(name, text, Signal::CHOICES))
+        };
+        let file =
+            env::var_os("LOOMLET_DUMP_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Ok(or_variable(None, "LOOMLET_DUMP_SIGNAL", parse)?.map(|signal| Self { signal, file }))
+    }
 }
 
 impl Settings {
@@ -109,6 +142,9 @@ impl Settings {
             max_pool_size,
             stack_size: checked_stack_size(self.stack_size.unwrap_or(DEFAULT_STACK_SIZE))?,
             trace_pinned: self.trace_pinned.unwrap_or_default(),
+            pin_threshold: self.pin_threshold.unwrap_or(DEFAULT_PIN_THRESHOLD),
+            on_pinned: self.on_pinned,
+            dump_signal: DumpSignal::from_environment()?,
             around_carrier: self.around_carrier,
         })
     }

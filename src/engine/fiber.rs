@@ -11,7 +11,7 @@ use corosensei::{Coroutine, Yielder};
 use super::carrier::Carrier;
 use super::clock::Moment;
 use super::context::{Blocker, Context, Resume, Suspend};
-use super::record::{Identity, Record};
+use super::record::{Identity, Label, Record};
 use super::run_queue::RunQueue;
 use super::spans::Span;
 use super::task::{Extras, Runnable};
@@ -151,10 +151,8 @@ pub(super) fn explain_overflow(address: usize) {
             return;
         }
         let mut text = Text { bytes: [0; _], len: 0 };
-        _ = write!(text, "\nloomlet: virtual thread #{}", task.id);
-        if let Some(name) = task.name() {
-            _ = write!(text, " {:?}", &name[..name.floor_char_boundary(128)]);
-        }
+        let name = task.name().map(|name| &name[..name.floor_char_boundary(128)]);
+        _ = write!(text, "\nloomlet: virtual thread {}", Label(task.id, name));
         if let Some(site) = task.origin.site {
             _ = write!(text, ", spawned at {site},");
         }

@@ -114,8 +114,9 @@ impl Fibers {
         self.starved.pop_front()
     }
 
-    pub(super) fn occupied(&self) -> impl Iterator<Item = u32> {
-        self.slots.iter().zip(0..).filter_map(|(berthed, slot)| berthed.as_ref().map(|_| slot))
+    /// The first slot in use from `from` on.
+    pub(super) fn next_occupied(&self, from: u32) -> Option<u32> {
+        (from..self.slots.len() as u32).find(|&slot| self.slots[slot as usize].is_some())
     }
 
     #[inline]
@@ -123,9 +124,12 @@ impl Fibers {
         self.pools.iter().any(StackPool::has_surplus)
     }
 
-    /// How many stacks are backed by memory.
-    pub(super) fn stacks(&self) -> usize {
-        self.pools.iter().map(StackPool::backed).sum::<usize>() - 1
+    /// How many stacks are backed by memory, the reserve aside, and the bytes that they span.
+    pub(super) fn stacks(&self) -> (usize, usize) {
+        let pools = self.pools.iter().enumerate().filter(|(index, _)| *index != RESERVE);
+        pools.fold((0, 0), |(count, bytes), (_, pool)| {
+            (count + pool.backed(), bytes + pool.backed() * pool.size())
+        })
     }
 
     /// Gives back some of the stacks that have gone unused, and says whether that was all of them.

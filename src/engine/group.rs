@@ -68,7 +68,7 @@ impl<'env, S: 'env> Group<'_, 'env, S> {
             let result = owner.run_in(&crew.body, false, || {
                 let result = catch(|| body(&group)).map_err(|panic| crew.record_panic(panic));
                 while !crew.count.is_zero() && !crew.count.watch() {
-                    park_shielded(WaitKind::Scope.wait());
+                    park_shielded(WaitKind::Scope.wait().on_thread(&|| crew.id));
                 }
                 crew.members.unlink();
                 result
@@ -146,7 +146,7 @@ impl<'scope, S> Group<'scope, '_, S> {
     /// Waits until there are no members. Only the owner is ever woken from this.
     pub(crate) fn wait(&self) -> Result<(), Cancelled> {
         while !self.crew.count.is_zero() && !self.crew.count.watch() {
-            park(WaitKind::Scope.wait())?;
+            park(WaitKind::Scope.wait().on_thread(&|| self.crew.id))?;
         }
         Ok(())
     }

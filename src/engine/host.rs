@@ -8,6 +8,7 @@ use std::ops::Deref;
 use crossbeam_utils::CachePadded;
 
 use super::address::Address;
+use super::inspect::Requests;
 use super::mailbox::Mailbox;
 use super::record::Records;
 use crate::shim::Lock;
@@ -19,6 +20,7 @@ static VACANT: Lock<Vec<u32>> = Lock::new(Vec::new());
 pub(crate) struct Host {
     pub(super) mailbox: CachePadded<Mailbox>,
     pub(crate) records: Lock<Records>,
+    pub(super) requests: Requests,
 }
 
 impl Host {
@@ -27,9 +29,9 @@ impl Host {
         HOSTS.get((id as usize).checked_sub(1)?)
     }
 
-    /// Every host there has been, with its id.
-    pub(crate) fn all() -> impl Iterator<Item = (u32, &'static Self)> {
-        HOSTS.iter().map(|(index, host)| (index as u32 + 1, host))
+    /// Every host there has been.
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        HOSTS.iter().map(|(_, host)| host)
     }
 }
 

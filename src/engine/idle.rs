@@ -1,6 +1,7 @@
 //! What a carrier does with no thread to run: search, then rest, and in the end leave.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::time::Duration;
 
 use super::clock::Moment;
@@ -30,6 +31,8 @@ impl Scheduler<'_> {
         let (pool, station) = (&self.carrier.pool, &self.carrier.station);
         let began = Moment::refresh();
         self.carrier.publish(None);
+        station.progress.is_busy.store(false, Relaxed);
+        station.progress.ready.set(0);
         self.stop_clock(began);
         self.thief.out_of_work(began);
         if !station.lately_idle.load(Relaxed) {
@@ -86,6 +89,7 @@ impl Scheduler<'_> {
             }
             now = Moment::refresh();
         };
+        carrier.station.progress.is_busy.store(outcome == Some(true), Relaxed);
         if queue.idlers.end_search() {
             if !queue.injector.is_empty() {
                 pool.ring(queue.idlers.call_for_shared());
@@ -126,7 +130,8 @@ impl Scheduler<'_> {
             if carrier.station.is_on_duty() || carrier.pool.is_closing() {
                 return None;
             } else if self.has_own_work() {
-                std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+                carrier.station.progress.is_busy.store(true, Relaxed);
+                fence(SeqCst);
                 return Some(true);
             } else if now >= leave_at && self.try_to_leave() {
                 return Some(false);
@@ -175,6 +180,7 @@ impl Scheduler<'_> {
         station.host.store(0, Relaxed);
         roster.carriers -= 1;
         if roster.carriers == 0 {
+            pool.watchdog.get().into_iter().for_each(std::thread::Thread::unpark);
             roster.mourners.drain(..).for_each(std::task::Waker::wake);
         }
         true

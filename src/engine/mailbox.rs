@@ -56,6 +56,11 @@ impl Mailbox {
         self.rung.load(Relaxed)
     }
 
+    /// Whether some thread has been woken and its host has not heard yet.
+    pub(super) fn has_mail(&self) -> bool {
+        !self.inner.lock().mail.is_empty()
+    }
+
     /// Swaps the mail into the empty `into`.
     pub(super) fn collect(&self, into: &mut Vec<Address>) {
         let mut inner = self.inner.lock();
@@ -63,11 +68,11 @@ impl Mailbox {
         std::mem::swap(&mut inner.mail, into);
     }
 
-    /// Discards the mail, for an owner with only one thread to wake.
-    pub(super) fn clear(&self) {
+    /// Discards the mail, for an owner with only one thread to wake, and says if there was any.
+    pub(super) fn clear(&self) -> bool {
         let mut inner = self.inner.lock();
         self.rung.store(false, Relaxed);
-        inner.mail.clear();
+        inner.mail.drain(..).len() > 0
     }
 
     /// Calls `block` unless the mailbox has rung. Waking `alarm` must end that call.

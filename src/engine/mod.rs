@@ -9,12 +9,14 @@ mod clock;
 mod config;
 mod id;
 mod locals;
+mod pin_event;
 mod record;
 mod recycler;
 mod spans;
 
 // Waking.
 mod host;
+mod inspect;
 mod mailbox;
 mod run_queue;
 mod timers;
@@ -23,7 +25,6 @@ mod wake;
 // Threads.
 mod context;
 mod crew;
-mod inspect;
 mod region;
 mod task;
 mod token;
@@ -45,6 +46,11 @@ mod staff;
 mod station;
 mod thief;
 
+// Watching.
+mod relief;
+mod report;
+mod watchdog;
+
 // Making threads.
 mod group;
 mod spawn;
@@ -56,9 +62,12 @@ pub use config::{InvalidSetting, TracePinned};
 pub(crate) use config::{Settings, checked_stack_size};
 pub(crate) use context::Context;
 pub(crate) use group::{Group, Member};
+pub use pin_event::PinEvent;
+pub(crate) use record::Site;
 pub use record::WaitKind;
-pub(crate) use record::{Site, Waiting};
 pub use region::Region;
+pub use report::{CarrierMetrics, Metrics, ThreadDump, ThreadInfo, WaitInfo};
+pub(crate) use report::{dump_all, dump_one};
 pub(crate) use simulation::Standstill;
 pub(crate) use spawn::{Container, Plan, Unstarted};
 pub(crate) use spawner::Spawner;

@@ -4,6 +4,7 @@
 //! thread changes state may mix two states.
 #![allow(unsafe_code)]
 
+use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering::Relaxed};
@@ -61,6 +62,22 @@ impl WaitKind {
     /// Whether the wait is likely to be ended by something other than a sibling thread.
     pub(super) fn is_external(self) -> bool {
         matches!(self, Self::Sleep | Self::Io | Self::Blocking | Self::Future | Self::Permit)
+    }
+}
+
+impl fmt::Display for WaitKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A thread's id and name, for messages. The name is escaped, so that it cannot forge a line.
+pub(super) struct Label<'a>(pub(super) u64, pub(super) Option<&'a str>);
+
+impl fmt::Display for Label<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{}", self.0)?;
+        self.1.map_or(Ok(()), |name| write!(f, " {name:?}"))
     }
 }
 
@@ -132,6 +149,10 @@ impl Record {
         self.since.store(waiting.since.0, Relaxed);
         self.until.store(waiting.until.0, Relaxed);
         self.wait.store(waiting.kind as u8 + 1, Relaxed);
+    }
+
+    pub(super) fn set_on_thread(&self, id: u64) {
+        self.on_thread.store(id, Relaxed);
     }
 
     #[inline]

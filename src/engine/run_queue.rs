@@ -115,6 +115,10 @@ impl RunQueue {
         self.vacant.push(index);
     }
 
+    pub(super) fn is_parked(&self, index: u32) -> bool {
+        self.slots[index as usize].parked
+    }
+
     /// How many threads have started and not ended.
     pub(super) fn live(&self) -> usize {
         self.slots.len() - self.vacant.len()

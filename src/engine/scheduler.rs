@@ -8,6 +8,7 @@ use super::carrier::Carrier;
 use super::clock::Moment;
 use super::context::{Resume, Suspend};
 use super::fibers::Fibers;
+use super::record::Record;
 use super::run_queue::RunQueue;
 use super::task::Runnable;
 use super::thief::Thief;
@@ -24,6 +25,9 @@ const POLL_PERIOD: Duration = Duration::from_micros(100);
 const LONG_BUSY: Duration = Duration::from_millis(1);
 /// Stacks that go unused for one whole period are given back.
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
+
+/// Stacks shown for a dump before the carrier's threads get a turn again.
+const INSPECTION_BATCH: usize = 128;
 
 pub(super) struct Scheduler<'a> {
     pub(super) carrier: &'a Carrier,
@@ -64,6 +68,9 @@ impl<'a> Scheduler<'a> {
     /// Runs threads until the carrier should leave.
     pub(super) fn run(&mut self) {
         let carrier = self.carrier;
+        if !self.idle() {
+            return;
+        }
         loop {
             let next = if !carrier.begin_turn() {
                 self.do_chores().and_then(|oldest| self.fibers.launch(oldest))
@@ -170,9 +177,40 @@ impl<'a> Scheduler<'a> {
     #[inline]
     pub(super) fn collect_events(&mut self, now: Moment) {
         self.read_mail();
+        if self.carrier.lease.requests.any() {
+            self.show_stacks();
+        }
         RunQueue::with(|queue| self.timers.fire(now, |slot| queue.wake_slot(slot)));
         if now >= self.next_trim {
             self.trim(now);
+        }
+    }
+
+    /// Answers requests for a dump, a batch of threads at a time.
+    #[cold]
+    fn show_stacks(&mut self) {
+        let lease = &self.carrier.lease;
+        for request in lease.requests.take() {
+            let from = request.0.lock().next_slot;
+            let mut next = self.fibers.next_occupied(from);
+            for _ in 0..INSPECTION_BATCH {
+                let Some(slot) = next else { break };
+                self.fibers.resume(slot, Resume::Inspect);
+                let identity = self.carrier.records.borrow().get(slot).and_then(Record::identity);
+                request.answer(
+                    identity.map_or(0, |it| it.id),
+                    RunQueue::with(|queue| queue.is_parked(slot)),
+                );
+                next = self.fibers.next_occupied(slot + 1);
+            }
+            match next {
+                None => request.0.lock().is_complete = true,
+                Some(slot) => {
+                    request.0.lock().next_slot = slot;
+                    lease.requests.add(request);
+                    lease.mailbox.ring();
+                }
+            }
         }
     }
 
@@ -202,6 +240,11 @@ impl<'a> Scheduler<'a> {
         if carrier.turn.get().wrapping_sub(self.yielders_turn).cast_signed() >= 0 {
             RunQueue::with(RunQueue::release_yielded);
         }
+        carrier
+            .station
+            .progress
+            .ready
+            .set(RunQueue::with(|queue| queue.ready.len() + queue.yielded.len()) as u64);
         if now < self.next_review {
             return None;
         }
@@ -228,7 +271,9 @@ impl<'a> Scheduler<'a> {
 
     /// Publishes the count of stacks, and plans a trim if many are idle.
     pub(super) fn review_stacks(&mut self, now: Moment) {
-        self.carrier.station.progress.stacks.store(self.fibers.stacks() as u64, Relaxed);
+        let (count, bytes) = self.fibers.stacks();
+        self.carrier.station.progress.stacks.set(count as u64);
+        self.carrier.station.progress.stack_bytes.set(bytes as u64);
         if self.next_trim == Moment::NEVER && self.fibers.has_surplus() {
             self.next_trim = now + TRIM_PERIOD;
         }

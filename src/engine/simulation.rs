@@ -44,7 +44,8 @@ impl Scheduler<'_> {
         self.start_clock(EPOCH);
         let (mut unstarted, mut turns) = (Vec::new(), 0);
         loop {
-            self.collect_events(Moment::refresh());
+            carrier.station.progress.virtual_now.set(Moment::refresh().0);
+            self.collect_events(Moment::recent());
             unstarted.extend(std::iter::from_fn(|| carrier.next_unstarted()));
             let choices = RunQueue::with(|queue| {
                 if queue.ready.len() + unstarted.len() == 0 || turns == LONGEST_INSTANT {
@@ -77,6 +78,9 @@ impl Scheduler<'_> {
 
     /// Delivers the next event, if any can come.
     fn let_time_pass(&mut self) -> bool {
+        if self.carrier.lease.mailbox.has_rung() {
+            return true;
+        }
         let next = self.timers.next();
         let ready = || RunQueue::with(|queue| queue.ready.len());
         let before = ready();

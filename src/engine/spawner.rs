@@ -10,9 +10,9 @@ use super::carrier::Carrier;
 use super::config::{Config, Settings};
 use super::pool::Pool;
 use super::simulation::Standstill;
-use super::staff;
 use super::station::Lane;
 use super::task::Runnable;
+use super::{report, staff, watchdog};
 use crate::error::CancelReason;
 
 static DEFAULT: OnceCell<Spawner> = OnceCell::new();
@@ -33,7 +33,12 @@ impl Spawner {
         let hired = (0..pool.config.parallelism).try_for_each(|_| {
             staff::hire(&pool, Lane::General, |scheduler| scheduler.run()).map(drop)
         });
-        hired.inspect_err(|_| pool.close())?;
+        let listen = || pool.config.dump_signal.clone().map_or(Ok(()), report::dump_on_signal);
+        hired
+            .and_then(|()| watchdog::start(&pool))
+            .and_then(|()| listen())
+            .inspect_err(|_| pool.close())?;
+        report::register(&pool);
         Ok(Self(pool))
     }
 

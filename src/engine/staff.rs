@@ -11,7 +11,7 @@ use super::run_queue::RunQueue;
 use super::scheduler::Scheduler;
 use super::station::{Lane, Station};
 use super::{fiber, recycler};
-use crate::platform::{self, SignalStack};
+use crate::platform::{self, Probe, SignalStack};
 
 /// Starts a carrier, at a vacant station or a new one, and waits until it can take work.
 pub(super) fn hire(
@@ -74,12 +74,15 @@ fn carry(
     let carrier = Carrier::new(pool.clone(), station.clone(), deque);
     RunQueue::with(|queue| *queue = RunQueue::new(carrier.lease.id));
     recycler::reset(true);
+    *station.probe.lock() = Some(Probe::current());
     station.host.store(carrier.lease.id, Release);
     station.assign(lane, true);
     _ = report.send(Ok(()));
 
     carrier.install(|| work(&mut Scheduler::new(&carrier, fibers)));
 
+    station.progress.stacks.set(0);
+    station.progress.stack_bytes.set(0);
     recycler::reset(false);
     RunQueue::with(|queue| *queue = RunQueue::new(u32::MAX));
     *station.worker.lock() = Some(carrier.deque);

@@ -7,9 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use crossbeam_deque::{Injector, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
+use super::clock::Moment;
 use super::host::Host;
+use super::record::Site;
 use super::region::Region;
 use super::task::Runnable;
+use crate::platform::Probe;
 use crate::shim::Lock;
 
 /// Which threads a carrier starts.
@@ -28,7 +31,12 @@ pub(crate) struct Counter(AtomicU64);
 impl Counter {
     #[inline]
     pub(super) fn add(&self, amount: u64) {
-        self.0.store(self.get().wrapping_add(amount), Relaxed);
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    #[inline]
+    pub(super) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
     }
 
     #[inline]
@@ -44,12 +52,18 @@ pub(crate) struct Progress {
     activity: AtomicU64,
     /// Set by the watchdog: do the chores after this thread, however few have run.
     pub(super) poked: AtomicBool,
+    /// False while the carrier is out of work.
+    pub(super) is_busy: AtomicBool,
     pub(crate) queued: Counter,
     pub(crate) started: Counter,
     pub(crate) finished: Counter,
     pub(crate) stolen: Counter,
     pub(crate) busy_nanos: Counter,
-    pub(crate) stacks: AtomicU64,
+    pub(crate) ready: Counter,
+    pub(crate) stacks: Counter,
+    pub(crate) stack_bytes: Counter,
+    /// The virtual clock's reading in a simulation, and otherwise zero.
+    pub(super) virtual_now: Counter,
 }
 
 /// A carrier's count of turns, and the slot of the thread that it runs, if any.
@@ -76,6 +90,8 @@ pub(crate) struct Station {
     pub(crate) index: usize,
     /// The carrier's host, or zero while there is no carrier.
     pub(super) host: AtomicU32,
+    /// The carrier's OS thread.
+    pub(super) probe: Lock<Option<Probe>>,
     /// The [`Lane`], and [`Self::OFF_DUTY`].
     duty: AtomicU8,
     /// The owning end of `stealer`, while there is no carrier.
@@ -98,6 +114,7 @@ impl Station {
         Self {
             index,
             host: AtomicU32::new(0),
+            probe: Lock::new(None),
             duty: AtomicU8::new(Self::OFF_DUTY),
             stealer: worker.stealer(),
             worker: Lock::new(Some(worker)),
@@ -138,6 +155,32 @@ impl Station {
         if let Some(host) = self.host() {
             host.mailbox.ring();
         }
+    }
+
+    pub(super) fn virtual_now(&self) -> Option<Moment> {
+        Some(self.progress.virtual_now.get()).filter(|&nanos| nanos != 0).map(Moment)
+    }
+
+    /// Whether the carrier sleeps in the kernel.
+    pub(super) fn is_blocked(&self) -> bool {
+        let probe = *self.probe.lock();
+        probe.is_some_and(Probe::is_blocked)
+    }
+
+    /// The return addresses of the thread in `slot`, if it holds the carrier throughout.
+    pub(super) fn backtrace_of(&self, slot: u32) -> Option<Vec<usize>> {
+        let (activity, probe) = (self.progress.activity(), *self.probe.lock());
+        let trace = probe.filter(|_| activity.running == Some(slot))?.backtrace();
+        (self.progress.activity() == activity).then_some(trace)
+    }
+
+    pub(super) fn site_of(&self, slot: u32) -> Option<Site> {
+        self.host()?.records.lock().get(slot)?.identity()?.site
+    }
+
+    /// How many threads have started here and not ended.
+    pub(super) fn live(&self) -> u64 {
+        self.progress.started.get().saturating_sub(self.progress.finished.get())
     }
 
     /// How many unstarted threads wait here.

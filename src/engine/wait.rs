@@ -8,6 +8,8 @@ use std::fmt;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use corosensei::Yielder;
+
 use super::clock::Moment;
 use super::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
 use super::record::{WaitKind, Waiting};
@@ -213,7 +215,7 @@ impl Context {
         let yielder = unsafe { yielder.as_ref() };
         let spans = spans::in_use().then(spans::set_aside);
         while yielder.suspend(suspend) == Resume::Inspect {
-            inspect::show(self, yielder, on_thread);
+            self.show_stack(yielder, on_thread);
         }
         // SAFETY: the carrier leaves the context when this thread next suspends or ends.
         unsafe { self.enter() };
@@ -222,6 +224,16 @@ impl Context {
             spans.restore();
         }
         true
+    }
+
+    /// Unwinding takes kilobytes of stack, so it is done on the carrier's.
+    #[cold]
+    fn show_stack(&self, yielder: &Yielder<Resume, Suspend>, on_thread: Option<&dyn Fn() -> u64>) {
+        // SAFETY: the carrier leaves the context when this thread suspends again.
+        unsafe { self.enter() };
+        self.record().set_on_thread(on_thread.map_or(0, |id| id()));
+        let root = std::ptr::from_ref(self).addr();
+        yielder.on_parent_stack(move || inspect::show(root));
     }
 
     #[cold]
@@ -234,8 +246,22 @@ impl Context {
         while blocker.spin.get() && !mailbox.has_rung() && Moment::now() < spin_until {
             backoff.snooze();
         }
-        blocker.parker.sleep(mailbox, wait.until);
-        mailbox.clear();
+        loop {
+            blocker.parker.sleep(mailbox, wait.until);
+            let is_woken = mailbox.clear();
+            if !blocker.lease.requests.any() {
+                break;
+            }
+            self.record().set_on_thread(wait.waiting(start).on_thread);
+            inspect::show(0);
+            for request in blocker.lease.requests.take() {
+                request.answer(self.task().id, true);
+                request.0.lock().is_complete = true;
+            }
+            if is_woken {
+                break;
+            }
+        }
         blocker.spin.set(Moment::now().since(start) < 3 * OS_SPIN);
         self.record().end_wait();
     }

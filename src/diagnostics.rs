@@ -1,0 +1,47 @@
+//! Seeing what threads are doing: dumps, metrics and pinning reports.
+//!
+//! `docs/diagnostics.md` goes from "it hangs" to the line at fault.
+
+use crate::engine::{self, Spawner};
+pub use crate::engine::{
+    CarrierMetrics, Metrics, PinEvent, ThreadDump, ThreadInfo, WaitInfo, WaitKind,
+};
+
+/// Lists the threads of every runtime in the process, with what each waits for, its stack, and any
+/// deadlocks among them. In a simulation it lists that simulation's threads.
+///
+/// The program keeps running. Called from an OS thread, it returns even if every carrier is stuck.
+///
+/// ```
+/// use loomlet::{diagnostics, thread};
+///
+/// let name = thread::Builder::new().name("curious");
+/// let dump = name.spawn(diagnostics::dump)?.join()?;
+/// assert!(dump.to_string().contains("\"curious\""));
+/// assert!(dump.to_json().starts_with('{'));
+/// # Ok::<(), loomlet::Error>(())
+/// ```
+///
+/// # Cancellation
+///
+/// It is ignored.
+#[doc(alias("dumpThreads", "getAllStackTraces", "findDeadlockedThreads"))]
+pub fn dump() -> ThreadDump {
+    if engine::is_simulated() {
+        engine::dump_one(&Spawner::current().0)
+    } else {
+        engine::dump_all()
+    }
+}
+
+/// The counters of the runtime that the caller's threads go to. It reads a few words for each
+/// carrier, and never waits.
+///
+/// ```
+/// loomlet::spawn(|| ()).join()?;
+/// assert!(loomlet::diagnostics::metrics().started >= 1);
+/// # Ok::<(), loomlet::Error>(())
+/// ```
+pub fn metrics() -> Metrics {
+    Spawner::try_current().map(|spawner| spawner.0.metrics()).unwrap_or_default()
+}

@@ -1,0 +1,132 @@
+//! Putting spare carriers on duty while others are stuck, and keeping apart the call sites that
+//! keep making them so.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::clock::Moment;
+use super::pool::{self, Pool};
+use super::record::Site;
+use super::staff;
+use super::station::{Lane, Station};
+
+/// A site is isolated once this many of its threads have blocked their carriers.
+const STRIKES: u32 = 3;
+/// Its strikes are forgotten after this long without one.
+const PROBATION: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Condition {
+    Well,
+    Blocked,
+    Computing,
+}
+
+#[derive(Default)]
+pub(super) struct Relief {
+    /// Each site's strikes, and when they expire.
+    strikes: HashMap<Site, (u32, Moment)>,
+}
+
+impl Relief {
+    pub(super) fn blame(&mut self, site: Option<Site>, now: Moment) {
+        if let Some(site) = site {
+            let (count, expiry) = self.strikes.entry(site).or_default();
+            (*count, *expiry) = (count.saturating_add(1), now + PROBATION);
+        }
+    }
+
+    /// When a site next comes out of isolation.
+    pub(super) fn next_expiry(&self) -> Moment {
+        let isolated = self.strikes.values().filter(|(count, _)| *count >= STRIKES);
+        isolated.map(|(_, expiry)| *expiry).min().unwrap_or(Moment::NEVER)
+    }
+
+    pub(super) fn rebalance(
+        &mut self,
+        pool: &Arc<Pool>,
+        carriers: &[(&Arc<Station>, Condition)],
+        now: Moment,
+    ) {
+        self.strikes.retain(|_, (_, expiry)| *expiry > now);
+        let isolated = self.strikes.iter().filter(|(_, (count, _))| *count >= STRIKES);
+        let mut isolated: Vec<Site> = isolated.map(|(site, _)| *site).collect();
+        let has_isolation = || pool.stations().any(|station| station.serves(Lane::Isolation));
+        if !isolated.is_empty() && !has_isolation() && !enlist(pool, Lane::Isolation) {
+            isolated.clear();
+        }
+        let isolation_wanted = if isolated.is_empty() { 0 } else { pool.config.parallelism };
+        pool.quarantine.set(isolated);
+        while isolation_wanted == 0
+            && let Some(task) = pool::take(&pool.queue(Lane::Isolation).injector)
+        {
+            pool.inject(Lane::General, task);
+        }
+        staff_lane(pool, carriers, Lane::General, pool.config.parallelism);
+        staff_lane(pool, carriers, Lane::Isolation, isolation_wanted);
+    }
+}
+
+/// Keeps `wanted` carriers of a lane able to start threads, for as long as any are waiting to start.
+fn staff_lane(
+    pool: &Arc<Pool>,
+    carriers: &[(&Arc<Station>, Condition)],
+    lane: Lane,
+    wanted: usize,
+) {
+    let in_lane = || {
+        carriers.iter().filter(|(station, _)| station.lane() == lane && station.host().is_some())
+    };
+    let on_duty = |condition| {
+        in_lane().filter(move |(station, its)| station.is_on_duty() && *its == condition)
+    };
+    let backlog = pool.queue(lane).injector.len()
+        + in_lane().map(|(station, _)| station.backlog()).sum::<usize>();
+    let (blocked, computing) =
+        (on_duty(Condition::Blocked).count(), on_duty(Condition::Computing).count());
+
+    // More carriers make no more cores, so those that compute get at most `wanted` stand-ins in all.
+    let is_stand_in = |(station, condition): &&(&Arc<Station>, Condition)| {
+        !station.is_on_duty()
+            && *condition != Condition::Blocked
+            && station.progress.is_busy.load(Relaxed)
+    };
+    let excused = computing.min(wanted.saturating_sub(in_lane().filter(is_stand_in).count()));
+    let able = on_duty(Condition::Well).count() + computing - excused;
+
+    let idlers = &pool.queue(lane).idlers;
+    if backlog > 0 && idlers.is_anyone_idle() {
+        pool.ring(idlers.call_for_local());
+    } else if backlog > 0 && able < wanted {
+        // The next threads will probably block too, so double up.
+        let needed = (wanted - able).max(blocked).min(backlog);
+        _ = (0..needed).all(|_| enlist(pool, lane));
+    }
+    if backlog == 0 || blocked == 0 {
+        let spares = on_duty(Condition::Well)
+            .filter(|(station, _)| station.index >= pool.config.parallelism);
+        spares.take(able.saturating_sub(wanted)).for_each(|(spare, _)| spare.assign(lane, false));
+    }
+}
+
+/// Puts one more carrier on duty, an idle spare or else a new one, if it can.
+fn enlist(pool: &Arc<Pool>, lane: Lane) -> bool {
+    // A spare decides to leave under this lock.
+    let roster = pool.roster();
+    let is_free = |station: &&Arc<Station>| {
+        let is_suited = station.lane() == lane || station.live() == 0;
+        is_suited
+            && station.host().is_some()
+            && !station.is_on_duty()
+            && !station.progress.is_busy.load(Relaxed)
+    };
+    if let Some(spare) = pool.stations().find(is_free) {
+        spare.assign(lane, true);
+        return true;
+    }
+    let has_room = roster.carriers < pool.config.max_pool_size;
+    drop(roster);
+    has_room && staff::hire(pool, lane, |scheduler| scheduler.run()).is_ok()
+}

@@ -1,0 +1,96 @@
+//! Deciding whether a held carrier is worth a report, and delivering it.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::symbols::Symbols;
+use crate::engine::clock::Moment;
+use crate::engine::config::TracePinned;
+use crate::engine::pin_event::PinEvent;
+use crate::engine::pool::Pool;
+use crate::engine::record::{Record, Site, WaitKind};
+use crate::engine::station::Station;
+
+/// After a report, its call site is not reported again for this long.
+const QUIET_PERIOD: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(in crate::engine) struct PinReporter {
+    quiet_until: HashMap<Site, Moment>,
+}
+
+impl PinReporter {
+    /// Reports the thread in `slot` if it delays others, and says whether it does.
+    pub(in crate::engine) fn consider(
+        &mut self,
+        pool: &Pool,
+        station: &Arc<Station>,
+        slot: u32,
+        held: Duration,
+        is_blocked: bool,
+    ) -> bool {
+        let Some(event) = describe(pool, station, slot, held, is_blocked) else { return false };
+        pool.pin_events.fetch_add(1, Relaxed);
+        let (detail, hook) = (pool.config.trace_pinned, pool.config.on_pinned.clone());
+        let quiet_until = self.quiet_until.entry(event.site).or_default();
+        if (detail == TracePinned::Off && hook.is_none()) || !quiet_until.has_passed() {
+            return true;
+        }
+        *quiet_until = Moment::after(QUIET_PERIOD);
+        let trace = if detail == TracePinned::Full { station.backtrace_of(slot) } else { None };
+        // The hook or standard error may block, and the watchdog must not.
+        _ = std::thread::Builder::new().name("loomlet-report".into()).spawn(move || {
+            let event =
+                PinEvent { stack: Symbols::default().stack(&trace.unwrap_or_default()), ..event };
+            match hook {
+                Some(hook) => hook(&event),
+                None => drop(std::io::stderr().write_all(format!("{event}\n").as_bytes())),
+            }
+        });
+        true
+    }
+}
+
+fn describe(
+    pool: &Pool,
+    station: &Station,
+    slot: u32,
+    held: Duration,
+    is_blocked: bool,
+) -> Option<PinEvent> {
+    let host = station.host()?;
+    let records = host.records.lock().clone();
+    let (identity, names) =
+        records.get(slot).and_then(|record| Some((record.identity()?, record.names())))?;
+
+    // A carrier's queue and sockets are its own, so any neighbour may be ready unless it is known
+    // not to be: it sleeps on, or waits for other threads to end and nothing has written to it.
+    let (now, has_mail) = (Moment::now(), host.mailbox.has_mail());
+    let may_be_ready = |record: &Record| {
+        record.waiting().is_none_or(|waiting| match waiting.kind {
+            _ if waiting.until <= now => true,
+            WaitKind::Sleep | WaitKind::Join | WaitKind::Scope => has_mail,
+            _ => true,
+        })
+    };
+    let neighbours = records
+        .iter()
+        .filter(|record| record.identity().is_some_and(|other| other.id != identity.id));
+    let unstarted = station.backlog() + pool.queue(station.lane()).injector.len();
+    let delayed = neighbours.filter(|record| may_be_ready(record)).count() + unstarted;
+
+    let (thread, name, site, carrier) = (identity.id, names.thread, identity.site?, station.index);
+    (delayed > 0).then(|| PinEvent {
+        thread,
+        name,
+        site,
+        carrier,
+        held,
+        is_blocked,
+        delayed,
+        stack: Arc::default(),
+    })
+}

@@ -1,0 +1,187 @@
+//! Taking a dump: reading every thread's record, and asking its host for its stack.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::deadlock;
+use super::dump::{ThreadDump, ThreadInfo, WaitInfo};
+use super::symbols::Symbols;
+use crate::engine::clock::{self, Moment};
+use crate::engine::host::Host;
+use crate::engine::inspect::{Request, Sample};
+use crate::engine::pool::Pool;
+use crate::engine::record::{Record, WaitKind};
+use crate::engine::station::Station;
+use crate::engine::wait::{park_shielded, yield_now};
+use crate::shim::Lock;
+
+/// Hosts that have all been silent for this long are taken to be stuck.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+static POOLS: Lock<Vec<Weak<Pool>>> = Lock::new(Vec::new());
+
+/// Includes a runtime in dumps of the whole process.
+pub(in crate::engine) fn register(pool: &Arc<Pool>) {
+    let mut pools = POOLS.lock();
+    pools.retain(|pool| pool.strong_count() > 0);
+    pools.push(Arc::downgrade(pool));
+}
+
+pub(crate) fn dump_all() -> ThreadDump {
+    let pools = POOLS.lock().clone();
+    let pools: Vec<_> = pools.iter().filter_map(Weak::upgrade).collect();
+    survey(&pools, true)
+}
+
+/// One runtime's threads, and the OS threads that own their scopes.
+pub(crate) fn dump_one(pool: &Arc<Pool>) -> ThreadDump {
+    survey(std::slice::from_ref(pool), false)
+}
+
+/// A host whose threads go in the dump.
+struct Source<'a> {
+    host: &'static Host,
+    station: Option<&'a Station>,
+    request: Arc<Request>,
+    threads: Vec<Seen>,
+}
+
+struct Seen {
+    info: ThreadInfo,
+    slot: u32,
+    waiting_since: Option<Moment>,
+}
+
+fn survey(pools: &[Arc<Pool>], all_os_waiters: bool) -> ThreadDump {
+    let (time, unstarted) = (SystemTime::now(), pools.iter().map(|pool| pool.backlog()).sum());
+    let stations = pools.iter().flat_map(|pool| pool.stations());
+    let mut sources: Vec<_> =
+        stations.filter_map(|station| Some(Source::read(station.host()?, Some(station)))).collect();
+    let owners: HashSet<_> = sources
+        .iter()
+        .flat_map(|source| &source.threads)
+        .filter_map(|seen| seen.info.owner)
+        .collect();
+    let is_wanted =
+        |os: &ThreadInfo| owners.contains(&os.id) || (all_os_waiters && os.wait.is_some());
+    let is_os = |host: &&Host| {
+        host.records.lock().get(0).and_then(Record::identity).is_some_and(|it| it.site.is_none())
+    };
+    let os_threads = Host::all().filter(is_os).map(|host| Source::read(host, None));
+    sources.extend(
+        os_threads.filter(|source| source.threads.iter().any(|seen| is_wanted(&seen.info))),
+    );
+
+    let asked: Vec<_> = sources.iter().filter(|source| source.ask()).collect();
+    await_answers(&asked);
+
+    let (mut symbols, mut threads, mut steady) = (Symbols::default(), Vec::new(), HashSet::new());
+    for source in sources {
+        source.conclude(&mut symbols, &mut threads, &mut steady);
+    }
+    threads.sort_by_key(|thread| thread.id);
+    ThreadDump { time, unstarted, deadlocks: deadlock::find(&threads, &steady), threads }
+}
+
+fn await_answers(sources: &[&Source<'_>]) {
+    let (mut heard, mut last_news) = (0, Instant::now());
+    while sources.iter().any(|source| !source.request.0.lock().is_complete)
+        && last_news.elapsed() < PATIENCE
+    {
+        if clock::is_simulated() {
+            _ = yield_now();
+        } else {
+            park_shielded(WaitKind::Sleep.wait().until(Moment::after(Duration::from_millis(1))));
+        }
+        let count = sources.iter().map(|source| source.request.0.lock().samples.len()).sum();
+        if std::mem::replace(&mut heard, count) != count {
+            last_news = Instant::now();
+        }
+    }
+}
+
+impl<'a> Source<'a> {
+    fn read(host: &'static Host, station: Option<&'a Station>) -> Self {
+        let records = host.records.lock().clone();
+        let now = station.and_then(|station| station.virtual_now()).unwrap_or_else(Moment::now);
+        let running = station.map(|station| station.progress.activity().running);
+        let no_stack: Arc<[String]> = Arc::default();
+        let read = |(record, slot): (&Record, u32)| {
+            let (identity, names, waiting) = (record.identity()?, record.names(), record.waiting());
+            let owner = Some(identity.owner).filter(|&owner| owner != 0);
+            let info = ThreadInfo {
+                id: identity.id,
+                name: names.thread,
+                site: identity.site,
+                carrier: station.map(|station| station.index),
+                is_running: waiting.is_none()
+                    && running.is_none_or(|running| running == Some(slot)),
+                wait: waiting.map(|waiting| WaitInfo {
+                    kind: waiting.kind,
+                    on: Some(waiting.on_thread).filter(|&id| id != 0),
+                    elapsed: now.since(waiting.since),
+                    remaining: (waiting.until != Moment::NEVER).then(|| waiting.until.since(now)),
+                }),
+                scope: (owner.is_some() || names.scope.is_some()).then_some(identity.family),
+                scope_name: names.scope,
+                owner,
+                stack: no_stack.clone(),
+            };
+            Some(Seen { info, slot, waiting_since: waiting.map(|waiting| waiting.since) })
+        };
+        Self {
+            host,
+            station,
+            request: Arc::default(),
+            threads: records.iter().zip(0..).filter_map(read).collect(),
+        }
+    }
+
+    /// Asks for stacks, unless this is an OS thread that is outside loomlet.
+    fn ask(&self) -> bool {
+        let can_answer =
+            self.station.is_some() || self.threads.iter().any(|seen| seen.info.wait.is_some());
+        if can_answer {
+            self.host.requests.add(self.request.clone());
+            self.host.mailbox.ring();
+        }
+        can_answer
+    }
+
+    /// Adds its threads, and notes as `steady` those that were in one wait throughout.
+    fn conclude(
+        self,
+        symbols: &mut Symbols,
+        threads: &mut Vec<ThreadInfo>,
+        steady: &mut HashSet<u64>,
+    ) {
+        let samples = std::mem::take(&mut self.request.0.lock().samples);
+        let samples: HashMap<u64, Sample> =
+            samples.into_iter().map(|sample| (sample.thread, sample)).collect();
+        let records = self.host.records.lock().clone();
+        for Seen { mut info, slot, waiting_since } in self.threads {
+            let record = records
+                .get(slot)
+                .filter(|record| record.identity().is_some_and(|it| it.id == info.id));
+            let sample = samples.get(&info.id);
+            if let Some(sample) = sample {
+                info.stack = symbols.stack(&sample.trace);
+                info.wait = info.wait.filter(|_| sample.is_parked);
+            } else if record.is_some()
+                && let Some(trace) = self.station.and_then(|station| station.backtrace_of(slot))
+            {
+                info.stack = symbols.stack(&trace);
+            }
+            let still = record
+                .and_then(Record::waiting)
+                .filter(|waiting| Some(waiting.since) == waiting_since);
+            if let Some((wait, waiting)) = info.wait.as_mut().zip(still) {
+                // A lock may have changed hands since the wait began.
+                wait.on = Some(waiting.on_thread).filter(|&id| id != 0);
+                steady.insert(info.id);
+            }
+            threads.push(info);
+        }
+    }
+}

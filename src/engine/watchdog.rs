@@ -1,0 +1,139 @@
+//! The OS thread that notices stuck carriers. It sleeps while the runtime is idle.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::Duration;
+
+use super::clock::Moment;
+use super::pool::Pool;
+use super::relief::{Condition, Relief};
+use super::report::PinReporter;
+use super::station::{Activity, Station};
+
+const TICK: Duration = Duration::from_millis(2);
+/// The tick while every carrier was idle at the last look.
+const SLOW_TICK: Duration = Duration::from_millis(5);
+/// It stays up this long after the last thread ran, so that carriers rarely have to wake it.
+const LINGER: Duration = Duration::from_millis(20);
+/// A carrier that takes more turns than this in a tick is plainly well, and is not probed.
+const BRISK: u32 = 8;
+/// A thread that computes for this long without a switch counts as holding its carrier.
+const LONG_COMPUTATION: Duration = Duration::from_millis(50);
+
+/// What is known of one carrier.
+#[derive(Default)]
+struct Watch {
+    activity: Activity,
+    /// When that activity was first seen.
+    since: Moment,
+    /// How many probes in a row found it asleep in the kernel.
+    asleep: u32,
+    /// Whether the running thread has been blamed for blocking.
+    is_blamed: bool,
+    /// When to see whether the running thread delays others.
+    next_report: Moment,
+}
+
+struct Watchdog {
+    pool: Arc<Pool>,
+    watches: Vec<Watch>,
+    relief: Relief,
+    reporter: PinReporter,
+}
+
+pub(super) fn start(pool: &Arc<Pool>) -> io::Result<()> {
+    let watchdog = Watchdog {
+        pool: pool.clone(),
+        watches: Vec::new(),
+        relief: Relief::default(),
+        reporter: PinReporter::default(),
+    };
+    let thread = std::thread::Builder::new()
+        .name("loomlet-watchdog".into())
+        .spawn(move || watchdog.run())?;
+    pool.watchdog.get_or_init(|| thread.thread().clone());
+    pool.roster().threads.push(thread);
+    Ok(())
+}
+
+impl Watchdog {
+    fn run(mut self) {
+        let pool = self.pool.clone();
+        let mut last_life = Moment::default();
+        while !pool.is_closing() || pool.roster().carriers > 0 {
+            let now = Moment::now();
+            let stations: Vec<_> = pool.stations().collect();
+            self.watches.resize_with(stations.len(), Watch::default);
+            let conditions: Vec<_> =
+                stations.iter().map(|&station| (station, self.examine(station, now))).collect();
+            self.relief.rebalance(&pool, &conditions, now);
+
+            let is_busy = self.is_busy();
+            last_life = if is_busy {
+                now
+            } else {
+                self.watches.iter().map(|watch| watch.since).fold(last_life, Moment::max)
+            };
+            if now.since(last_life) < LINGER {
+                std::thread::park_timeout(if is_busy { TICK } else { SLOW_TICK });
+            } else {
+                self.sleep();
+                last_life = Moment::now();
+            }
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.pool.stations().any(|station| station.progress.is_busy.load(Relaxed))
+            || self.pool.backlog() > 0
+    }
+
+    /// A carrier marks itself busy, fences and reads the flag; this does the reverse.
+    fn sleep(&self) {
+        self.pool.watchdog_asleep.store(true, SeqCst);
+        fence(SeqCst);
+        if !self.is_busy() {
+            match self.relief.next_expiry().remaining() {
+                Some(time) => std::thread::park_timeout(time),
+                None => std::thread::park(),
+            }
+        }
+        self.pool.watchdog_asleep.store(false, SeqCst);
+    }
+
+    fn examine(&mut self, station: &Arc<Station>, now: Moment) -> Condition {
+        let (watch, activity) = (&mut self.watches[station.index], station.progress.activity());
+        let turns = activity.turn.wrapping_sub(watch.activity.turn);
+        if activity != watch.activity {
+            let next_report = now + self.pool.config.pin_threshold;
+            *watch =
+                Watch { activity, since: now, asleep: watch.asleep, is_blamed: false, next_report };
+        }
+        let Some(slot) = activity.running.filter(|_| turns <= BRISK) else {
+            watch.asleep = 0;
+            return Condition::Well;
+        };
+        station.progress.poked.store(true, Relaxed);
+        let is_asleep = station.is_blocked() && station.progress.activity() == activity;
+        watch.asleep = if is_asleep { watch.asleep.saturating_add(1) } else { 0 };
+
+        let held = now.since(watch.since);
+        if now >= watch.next_report {
+            let is_reported = self.reporter.consider(&self.pool, station, slot, held, is_asleep);
+            watch.next_report =
+                if is_reported { Moment::NEVER } else { now + self.pool.config.pin_threshold };
+        }
+        if watch.asleep >= 3 && held >= 2 * TICK && !std::mem::replace(&mut watch.is_blamed, true) {
+            self.relief.blame(station.site_of(slot), now);
+        }
+        let condition = match watch.asleep {
+            2.. => Condition::Blocked,
+            _ if held >= LONG_COMPUTATION => Condition::Computing,
+            _ => return Condition::Well,
+        };
+        station.lately_idle.store(false, Relaxed);
+        condition
+    }
+}

@@ -1,0 +1,80 @@
+//! Looking at an OS thread from outside: whether it is blocked, and where it is.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use once_cell::sync::Lazy;
+
+/// Ignored by default, and expected to come spuriously.
+const SIGNAL: c_int = libc::SIGURG;
+const MAX_FRAMES: usize = 256;
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The thread whose stack is wanted; its handler sets this to zero when it has answered.
+static WANTED: AtomicI32 = AtomicI32::new(0);
+static FRAMES: [AtomicUsize; MAX_FRAMES] = [const { AtomicUsize::new(0) }; MAX_FRAMES];
+
+/// Names an OS thread. It is safe to use after the thread has ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Probe(libc::pid_t);
+
+impl Probe {
+    pub(crate) fn current() -> Self {
+        // SAFETY: the call takes no arguments.
+        Self(unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t)
+    }
+
+    /// Whether the thread sleeps in the kernel. One that only waits for a core does not; one that
+    /// cannot be seen is taken to.
+    pub(crate) fn is_blocked(self) -> bool {
+        let stat = std::fs::read(format!("/proc/self/task/{}/stat", self.0)).unwrap_or_default();
+        let after_name = stat.rsplit(|&byte| byte == b')').next();
+        after_name.is_none_or(|fields| !fields.starts_with(b" R"))
+    }
+
+    /// Interrupts the thread for its return addresses, innermost first; none if it does not answer.
+    /// A system call that it is in restarts, or fails with `EINTR` if it is of a kind that cannot.
+    pub(crate) fn backtrace(self) -> Vec<usize> {
+        static ONE_AT_A_TIME: Lazy<Mutex<()>> = Lazy::new(|| {
+            // SAFETY: `answer` takes no lock and allocates nothing.
+            _ = unsafe { signal_hook::low_level::register(SIGNAL, answer) };
+            Mutex::default()
+        });
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        WANTED.store(self.0, Release);
+        // SAFETY: the call takes only integers, and reaches only this process.
+        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.0, SIGNAL) };
+        let asked = Instant::now();
+        while WANTED.load(Acquire) != 0 && asked.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        if WANTED.swap(0, Acquire) != 0 {
+            return Vec::new();
+        }
+        FRAMES.iter().map(|frame| frame.load(Relaxed)).take_while(|&address| address != 0).collect()
+    }
+}
+
+fn answer() {
+    let Probe(own) = Probe::current();
+    if WANTED.load(Acquire) != own {
+        return;
+    }
+    FRAMES.iter().for_each(|frame| frame.store(0, Relaxed));
+    let mut frames = FRAMES.iter();
+    walk_stack(|instruction, _| {
+        frames.next().map(|frame| frame.store(instruction, Relaxed)).is_some()
+    });
+    _ = WANTED.compare_exchange(own, 0, Release, Relaxed);
+}
+
+/// Shows `visit` each frame's return address and stack pointer, innermost first, until it returns
+/// false. It takes no lock, which a stuck thread might hold.
+pub(crate) fn walk_stack(mut visit: impl FnMut(usize, usize) -> bool) {
+    // SAFETY: the system's unwinder is thread-safe here; only Windows' needs the crate's lock.
+    unsafe { backtrace::trace_unsynchronized(|frame| visit(frame.ip().addr(), frame.sp().addr())) };
+}
