@@ -3,13 +3,16 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("loomlet needs a 64-bit target, to have address space for its stacks");
 
+mod blocking;
 mod cancel;
 pub mod diagnostics;
 mod engine;
 mod error;
+pub mod fs;
 pub mod lowlevel;
 #[cfg(doctest)]
 mod manual;
+pub mod net;
 mod platform;
 mod runtime;
 mod scope;
@@ -22,6 +25,7 @@ pub mod time;
 mod unhandled;
 mod wait_queue;
 
+pub use blocking::blocking;
 pub use cancel::{check_cancelled, shield, timeout};
 pub use engine::{CancelToken, InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};

@@ -12,7 +12,7 @@ mod locals;
 mod pin_event;
 mod record;
 mod recycler;
-mod spans;
+pub(crate) mod spans;
 
 // Waking.
 mod host;

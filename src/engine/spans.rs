@@ -4,9 +4,9 @@
 //! spans before it gives up its carrier, and enters them again afterwards.
 
 #[cfg(not(feature = "tracing"))]
-pub(super) use disabled::*;
+pub(crate) use disabled::*;
 #[cfg(feature = "tracing")]
-pub(super) use enabled::*;
+pub(crate) use enabled::*;
 
 #[cfg(feature = "tracing")]
 mod enabled {

@@ -1,0 +1,57 @@
+//! Sockets with std's methods, whose calls park the thread and free its carrier.
+//!
+//! They are [`Read`](std::io::Read) and [`Write`](std::io::Write), so libraries that take any
+//! stream, such as rustls, work on them unchanged. A socket may move between threads, virtual or
+//! not, and any number may wait on one at once.
+//!
+//! ```
+//! use std::io::{self, Write};
+//! use std::net::Shutdown;
+//! use loomlet::net::{TcpListener, TcpStream};
+//!
+//! let listener = TcpListener::bind("127.0.0.1:0")?;
+//! let reply = loomlet::scope(|s| {
+//!     s.fork(|| {
+//!         let (stream, _) = listener.accept()?;
+//!         io::copy(&mut &stream, &mut &stream)
+//!     });
+//!     let mut stream = TcpStream::connect(listener.local_addr()?)?;
+//!     stream.write_all(b"hello")?;
+//!     stream.shutdown(Shutdown::Write)?;
+//!     io::read_to_string(stream)
+//! })?;
+//! assert_eq!(reply, "hello");
+//! # Ok::<(), io::Error>(())
+//! ```
+//!
+//! # Cancellation
+//!
+//! It reaches every call that can wait, and leaves the socket usable. The error's kind is
+//! `TimedOut` for a deadline and `Other` otherwise. It encloses the [`Cancelled`](crate::Cancelled),
+//! which [`Error::from`](crate::Error) unwraps, so it can be told from a fault of the network.
+
+// Each module imports only from those listed before it, group by group.
+mod os;
+mod watch;
+
+mod poller;
+mod registrations;
+mod waits;
+
+mod pollable;
+mod resolve;
+mod socket;
+mod stream;
+
+mod tcp;
+mod udp;
+#[cfg(unix)]
+mod unix;
+
+pub use pollable::Pollable;
+pub use resolve::{ToSocketAddrs, lookup_host, with_resolver};
+pub use tcp::{TcpListener, TcpStream};
+pub use udp::UdpSocket;
+#[cfg(unix)]
+pub use unix::{UnixListener, UnixStream};
+pub use watch::Direction;

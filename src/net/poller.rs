@@ -1,0 +1,146 @@
+//! Pollers: one for each carrier whose threads use sockets, and a shared one on its own OS thread.
+//!
+//! A virtual thread waits in its own carrier's poller, so an event reaches it with no other OS
+//! thread involved, and no other carrier can delay it. OS threads and foreign wakers wait in the
+//! shared poller, which no carrier can hold up.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+use mio::{Events, Poll, Registry, Token};
+use once_cell::sync::OnceCell;
+use slab::Slab;
+
+use super::os;
+use super::watch::Watch;
+use crate::engine::driver::{self, Driver};
+use crate::error::{catch, discard_panic};
+use crate::is_virtual;
+use crate::shim::Lock;
+
+const INTERRUPT: Token = Token(usize::MAX);
+const EVENTS_PER_POLL: usize = 1024;
+
+/// The side of a poller that any thread may add descriptors to.
+pub(super) struct Poller {
+    pub(super) registry: Registry,
+    /// By token. A late event may reach a token's next holder, which takes it as spurious.
+    pub(super) watches: Lock<Slab<Arc<Watch>>>,
+}
+
+impl Poller {
+    /// The shared poller, which starts on first use.
+    pub(super) fn shared() -> io::Result<&'static Arc<Self>> {
+        static SHARED: OnceCell<Arc<Poller>> = OnceCell::new();
+        SHARED.get_or_try_init(|| {
+            let mut pump = Pump::new()?;
+            let poller = pump.poller.clone();
+            std::thread::Builder::new().name("loomlet-poller".into()).spawn(move || {
+                loop {
+                    pump.collect(None);
+                    for waker in pump.woken.drain(..) {
+                        catch(|| waker.wake()).unwrap_or_else(discard_panic);
+                    }
+                }
+            })?;
+            Ok(poller)
+        })
+    }
+}
+
+/// The side of a poller that its OS thread owns.
+struct Pump {
+    poller: Arc<Poller>,
+    poll: Poll,
+    events: Events,
+    woken: Vec<Waker>,
+}
+
+impl Pump {
+    fn new() -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let poller = Poller { registry: poll.registry().try_clone()?, watches: Lock::default() };
+        let events = Events::with_capacity(EVENTS_PER_POLL);
+        Ok(Self { poller: Arc::new(poller), poll, events, woken: Vec::new() })
+    }
+
+    /// Gathers in `woken` those whose events have come, and says whether it was interrupted.
+    fn collect(&mut self, timeout: Option<Duration>) -> bool {
+        match os::poll(&mut self.poll, &mut self.events, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return false,
+            polled => polled.expect("polling fails only if the poller's descriptor was closed"),
+        }
+        let watches = self.poller.watches.lock();
+        let mut is_interrupted = false;
+        for event in &self.events {
+            match watches.get(event.token().0) {
+                Some(watch) => watch.record(event, &mut self.woken),
+                None => is_interrupted |= event.token() == INTERRUPT,
+            }
+        }
+        is_interrupted
+    }
+}
+
+/// A carrier's own poller. Only that carrier's threads wait in it, so it runs no foreign waker.
+pub(super) struct Local {
+    pub(super) poller: Arc<Poller>,
+    /// How many threads are parked in it.
+    pub(super) waiters: Cell<usize>,
+    pump: RefCell<Pump>,
+    interrupter: Waker,
+}
+
+impl Local {
+    /// The calling thread's carrier's poller. Without one, as when descriptors have run out, the
+    /// shared poller serves.
+    pub(super) fn current() -> Option<Rc<Self>> {
+        (os::POLLS_PER_CARRIER && is_virtual()).then(|| driver::get_or_install(Self::new).ok())?
+    }
+
+    fn new() -> io::Result<Self> {
+        let pump = Pump::new()?;
+        let interrupter = Interrupter(mio::Waker::new(pump.poll.registry(), INTERRUPT)?);
+        Ok(Self {
+            poller: pump.poller.clone(),
+            waiters: Cell::new(0),
+            pump: RefCell::new(pump),
+            interrupter: Arc::new(interrupter).into(),
+        })
+    }
+}
+
+impl Driver for Local {
+    fn is_watching(&self) -> bool {
+        self.waiters.get() > 0
+    }
+
+    fn poll(&self, timeout: Option<Duration>) {
+        let pump = &mut *self.pump.borrow_mut();
+        let start = timeout.filter(|time| !time.is_zero()).map(|time| (Instant::now(), time));
+        let mut left = timeout;
+        while !pump.collect(left) && pump.woken.is_empty() {
+            left = start.map(|(start, time)| time.saturating_sub(start.elapsed())).or(left);
+            if left == Some(Duration::ZERO) {
+                break;
+            }
+        }
+        pump.woken.drain(..).for_each(Waker::wake);
+    }
+
+    fn interrupter(&self) -> Waker {
+        self.interrupter.clone()
+    }
+}
+
+struct Interrupter(mio::Waker);
+
+impl Wake for Interrupter {
+    fn wake(self: Arc<Self>) {
+        self.0.wake().expect("waking fails only if the poller's descriptor was closed");
+    }
+}

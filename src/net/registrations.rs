@@ -1,0 +1,83 @@
+//! The pollers that one descriptor has joined.
+//!
+//! It joins a poller when somebody first waits for it there, and at that moment leaves those where
+//! nobody does. So a pooled connection does not wake every carrier that has ever used it.
+
+use std::io;
+use std::sync::{Arc, Weak};
+
+use mio::Token;
+
+use super::os::{AsDescriptor, Entry};
+use super::poller::Poller;
+use super::watch::Watch;
+use crate::shim::Lock;
+
+/// To be dropped before the descriptor is closed.
+#[derive(Default)]
+pub(super) struct Registrations(Lock<Vec<Registration>>);
+
+struct Registration {
+    /// Weak, so that a carrier's descriptors close when it leaves.
+    poller: Weak<Poller>,
+    token: Token,
+    entry: Entry,
+    watch: Arc<Watch>,
+}
+
+impl Registrations {
+    /// The descriptor's watch in `poller`, if it has joined. It stays while the watch is held.
+    pub(super) fn find(&self, poller: &Arc<Poller>) -> Option<Arc<Watch>> {
+        self.0.lock().iter().find(|known| known.is_in(poller)).map(|known| known.watch.clone())
+    }
+
+    /// Makes sure that `poller` will report the descriptor's next event. A new watch is told of
+    /// the present state as its first.
+    pub(super) fn arm(
+        &self,
+        io: &impl AsDescriptor,
+        poller: &Arc<Poller>,
+    ) -> io::Result<Arc<Watch>> {
+        let mut all = self.0.lock();
+        if let Some(known) = all.iter_mut().find(|known| known.is_in(poller)) {
+            known.entry.rearm(&poller.registry, known.token)?;
+            return Ok(known.watch.clone());
+        }
+        all.retain(Registration::is_in_use);
+        let watch = Arc::new(Watch::default());
+        let token = Token(poller.watches.lock().insert(watch.clone()));
+        let entry = Entry::add(io, &poller.registry, token)
+            .inspect_err(|_| drop(poller.watches.lock().remove(token.0)))?;
+        all.reserve_exact(1);
+        all.push(Registration {
+            poller: Arc::downgrade(poller),
+            token,
+            entry,
+            watch: watch.clone(),
+        });
+        Ok(watch)
+    }
+}
+
+impl Registration {
+    fn is_in(&self, poller: &Arc<Poller>) -> bool {
+        self.poller.as_ptr() == Arc::as_ptr(poller)
+    }
+
+    /// The poller and this registration hold the watch; any other holder is in a call.
+    fn is_in_use(&self) -> bool {
+        let is_held = Arc::strong_count(&self.watch) > 2;
+        // A holder that has just let go may have left a task behind.
+        crate::shim::fence(crate::shim::Ordering::Acquire);
+        is_held || self.watch.has_task()
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if let Some(poller) = self.poller.upgrade() {
+            _ = self.entry.remove(&poller.registry);
+            poller.watches.lock().remove(self.token.0);
+        }
+    }
+}

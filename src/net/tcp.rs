@@ -1,0 +1,117 @@
+//! TCP.
+
+use std::io::{self, ErrorKind};
+use std::net::{self as os_net, Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Type};
+
+use super::resolve::{ToSocketAddrs, first_that_works};
+use super::socket::{Socket, forward, socket};
+use super::stream::{listener, stream};
+use super::waits::Call;
+use super::watch::Direction;
+use crate::lowlevel::checkpoint;
+
+/// A TCP server's socket, like [`std::net::TcpListener`]. The [module](super) has an example.
+#[doc(alias = "ServerSocket")]
+pub struct TcpListener(Arc<Socket<os_net::TcpListener>>);
+
+socket!(TcpListener, std::net::TcpListener);
+listener!(TcpListener, TcpStream);
+
+impl TcpListener {
+    /// Listens on the first address that works, with the longest backlog that the OS allows.
+    ///
+    /// # Cancellation
+    ///
+    /// Fails in a cancelled region, and while it looks up a name.
+    #[track_caller]
+    pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
+        first_that_works(address, |address| {
+            let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+            // On Windows this would let another program take over the port.
+            socket.set_reuse_address(cfg!(unix))?;
+            socket.set_nonblocking(true)?;
+            socket.bind(&address.into())?;
+            socket.listen(i32::MAX)?;
+            Socket::new(socket).map(Self)
+        })
+    }
+
+    forward! { std::net::TcpListener:
+        fn local_addr() -> SocketAddr;
+        fn ttl() -> u32;
+        fn set_ttl(ttl: u32) -> ();
+    }
+}
+
+/// A TCP connection, like [`std::net::TcpStream`]. The [module](super) has an example.
+///
+/// # Cancellation
+///
+/// A read or write that fails for it has moved no bytes, and the connection stays usable.
+#[doc(alias("Socket", "SocketChannel"))]
+pub struct TcpStream(Arc<Socket<os_net::TcpStream>>);
+
+socket!(TcpStream, std::net::TcpStream);
+stream!(TcpStream, short_read_drains: true);
+
+impl TcpStream {
+    /// Connects to the first address that answers.
+    ///
+    /// # Cancellation
+    ///
+    /// Gives up the lookup or the attempt, and tries no further address.
+    #[track_caller]
+    pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
+        first_that_works(address, |address| Self::connect_timeout(&address, Duration::MAX))
+    }
+
+    /// Connects, or fails with `TimedOut` after `limit`. As in std, zero is refused.
+    ///
+    /// # Cancellation
+    ///
+    /// Gives up the attempt.
+    pub fn connect_timeout(address: &SocketAddr, limit: Duration) -> io::Result<Self> {
+        if limit.is_zero() {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "a timeout must be above zero"));
+        }
+        checkpoint()?;
+        let socket = Socket::new(mio::net::TcpStream::connect(*address)?)?;
+        match socket.pollable.run(Call::plain(Direction::Write), || Some(limit), is_connected) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(ErrorKind::TimedOut.into()),
+            connected => connected.map(|()| Self(socket)),
+        }
+    }
+
+    /// Waits for bytes, and copies them without taking them.
+    ///
+    /// # Cancellation
+    ///
+    /// As for a read.
+    pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.call(Direction::Read, |io| io.peek(buffer))
+    }
+
+    forward! { std::net::TcpStream:
+        fn local_addr() -> SocketAddr;
+        fn peer_addr() -> SocketAddr;
+        fn shutdown(how: Shutdown) -> ();
+        fn nodelay() -> bool;
+        fn set_nodelay(nodelay: bool) -> ();
+        fn ttl() -> u32;
+        fn set_ttl(ttl: u32) -> ();
+    }
+}
+
+/// A connection in progress has neither a peer nor an error.
+fn is_connected(stream: &os_net::TcpStream) -> io::Result<()> {
+    let Err(no_peer) = stream.peer_addr() else { return Ok(()) };
+    Err(match stream.take_error()? {
+        Some(failure) => failure,
+        None if no_peer.kind() == ErrorKind::NotConnected => ErrorKind::WouldBlock.into(),
+        None => no_peer,
+    })
+}
