@@ -5,6 +5,7 @@ compile_error!("loomlet needs a 64-bit target, to have address space for its sta
 
 mod blocking;
 mod cancel;
+pub mod channel;
 pub mod diagnostics;
 mod engine;
 mod error;

@@ -58,6 +58,11 @@ impl<T> WaitQueue<T> {
         self.line.front()?.1.as_ref()
     }
 
+    /// The waiters, longest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.line.iter().filter_map(|(_, waiter)| waiter.as_ref())
+    }
+
     /// Removes the longest waiter.
     #[inline]
     pub fn pop(&mut self) -> Option<(Ticket, T)> {

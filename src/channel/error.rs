@@ -1,0 +1,123 @@
+//! Why an item was not sent or received.
+
+use std::{fmt, io};
+
+use crate::error::{Cancelled, Error};
+
+/// Why [`send`](super::Sender::send) failed. It holds the item.
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum SendError<T> {
+    /// The channel is closed.
+    #[error("the channel is closed")]
+    Closed(T),
+    /// The sender was cancelled first.
+    #[error("{1}")]
+    Cancelled(T, Cancelled),
+}
+
+/// Why [`try_send`](super::Sender::try_send) failed. It holds the item.
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum TrySendError<T> {
+    /// There is no room, and no receiver waits.
+    #[error("the channel is full")]
+    Full(T),
+    /// The channel is closed.
+    #[error("the channel is closed")]
+    Closed(T),
+}
+
+/// Why [`recv`](super::Receiver::recv) failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecvError {
+    /// The channel is closed and empty.
+    #[error("the channel is closed")]
+    Closed,
+    /// The receiver was cancelled first.
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+/// Why [`try_recv`](super::Receiver::try_recv) failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TryRecvError {
+    /// There is no item yet.
+    #[error("the channel is empty")]
+    Empty,
+    /// The channel is closed and empty.
+    #[error("the channel is closed")]
+    Closed,
+}
+
+impl<T> SendError<T> {
+    /// The item that was not sent.
+    pub fn into_inner(self) -> T {
+        let (Self::Closed(item) | Self::Cancelled(item, _)) = self;
+        item
+    }
+}
+
+impl<T> TrySendError<T> {
+    /// The item that was not sent.
+    pub fn into_inner(self) -> T {
+        let (Self::Full(item) | Self::Closed(item)) = self;
+        item
+    }
+}
+
+impl<T> fmt::Debug for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Closed(_) => f.write_str("Closed(..)"),
+            Self::Cancelled(_, cancelled) => write!(f, "Cancelled(.., {cancelled:?})"),
+        }
+    }
+}
+
+impl<T> fmt::Debug for TrySendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full(_) => "Full(..)",
+            Self::Closed(_) => "Closed(..)",
+        })
+    }
+}
+
+/// Drops the item. A cancellation stays one.
+impl<T> From<SendError<T>> for Error {
+    fn from(error: SendError<T>) -> Self {
+        match error {
+            SendError::Closed(_) => Self::new(SendError::Closed(())),
+            SendError::Cancelled(_, cancelled) => cancelled.into(),
+        }
+    }
+}
+
+/// A cancellation stays one.
+impl From<RecvError> for Error {
+    fn from(error: RecvError) -> Self {
+        match error {
+            RecvError::Closed => Self::new(error),
+            RecvError::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
+}
+
+/// Drops the item. A closed channel is a `BrokenPipe`.
+impl<T> From<SendError<T>> for io::Error {
+    fn from(error: SendError<T>) -> Self {
+        match error {
+            SendError::Closed(_) => Self::new(io::ErrorKind::BrokenPipe, SendError::Closed(())),
+            SendError::Cancelled(_, cancelled) => cancelled.into(),
+        }
+    }
+}
+
+/// A closed channel is an `UnexpectedEof`.
+impl From<RecvError> for io::Error {
+    fn from(error: RecvError) -> Self {
+        match error {
+            RecvError::Closed => Self::new(io::ErrorKind::UnexpectedEof, error),
+            RecvError::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The sending end.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use super::error::{SendError, TrySendError};
+use super::shared::{End, Place, unlock_and_wake};
+use super::slot::Slot;
+use super::state::Side;
+use crate::lowlevel::{checkpoint, waker};
+
+/// Sends items into a [channel](super). Clone it, or share it by reference, for many senders.
+/// Dropping the last one closes the channel.
+pub struct Sender<T>(pub(super) End<T>);
+
+impl<T> Sender<T> {
+    /// Sends `item`, waiting behind earlier senders while the channel is full.
+    ///
+    /// # Errors
+    ///
+    /// If the channel is closed. The error holds the item.
+    ///
+    /// # Cancellation
+    ///
+    /// Fails and gives the item back, even if there is room. A send that took effect before the
+    /// cancel was noticed is a success.
+    #[inline(always)]
+    #[doc(alias("put", "transfer"))]
+    pub fn send(&self, item: T) -> Result<(), SendError<T>> {
+        if let Err(cancelled) = checkpoint() {
+            return Err(SendError::Cancelled(item, cancelled));
+        }
+        let mut state = self.0.channel.lock();
+        let item = match state.put(item) {
+            Ok(receiver) => {
+                unlock_and_wake(state, receiver);
+                return Ok(());
+            }
+            Err(TrySendError::Closed(item)) => return Err(SendError::Closed(item)),
+            Err(TrySendError::Full(item)) => item,
+        };
+        let slot = pin!(Slot::new());
+        let mut place = Place::new(&self.0.channel, Side::Send, slot);
+        *place.item() = Some(item);
+        place.enlist(state, waker(), None);
+        match (place.wait(), place.item().take()) {
+            (_, None) => Ok(()),
+            (Ok(()), Some(item)) => Err(SendError::Closed(item)),
+            (Err(cancelled), Some(item)) => Err(SendError::Cancelled(item, cancelled)),
+        }
+    }
+
+    /// Sends `item` if there is room, or a thread is waiting to receive.
+    ///
+    /// # Errors
+    ///
+    /// If the channel is full or closed. The error holds the item.
+    #[inline]
+    #[doc(alias("offer", "add"))]
+    pub fn try_send(&self, item: T) -> Result<(), TrySendError<T>> {
+        let mut state = self.0.channel.lock();
+        state.put(item).map(|receiver| unlock_and_wake(state, receiver))
+    }
+
+    /// Like [`send`](Self::send), for async code on any executor.
+    ///
+    /// # Cancellation
+    ///
+    /// Regions do not reach it. Dropping the future drops the item, unless that has been sent.
+    pub async fn send_async(&self, item: T) -> Result<(), SendError<T>> {
+        let Err(refused) = self.try_send(item) else { return Ok(()) };
+        let slot = pin!(Slot::new());
+        let mut place = Place::new(&self.0.channel, Side::Send, slot);
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        {
+            let mut state = self.0.channel.lock();
+            match state.put(refused.into_inner()) {
+                Ok(receiver) => unlock_and_wake(state, receiver),
+                Err(TrySendError::Closed(item)) => return Err(SendError::Closed(item)),
+                Err(TrySendError::Full(item)) => {
+                    *place.item() = Some(item);
+                    place.enlist(state, waker, None);
+                }
+            }
+        }
+        poll_fn(|context| match place.renew(context.waker()) {
+            true => Poll::Pending,
+            false => Poll::Ready(place.item().take().map(SendError::Closed).map_or(Ok(()), Err)),
+        })
+        .await
+    }
+
+    /// Closes the channel for all. Waiting senders get their items back, and receivers drain what
+    /// is buffered.
+    pub fn close(&self) {
+        self.0.close();
+    }
+
+    /// Whether the channel is closed.
+    pub fn is_closed(&self) -> bool {
+        self.0.channel.lock().is_closed
+    }
+
+    /// How many items are buffered.
+    #[doc(alias = "size")]
+    pub fn len(&self) -> usize {
+        self.0.channel.lock().buffer.len()
+    }
+
+    /// Whether no item is buffered.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many items fit, or `None` if there is no bound.
+    pub fn capacity(&self) -> Option<usize> {
+        self.0.capacity()
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.describe("Sender", f)
+    }
+}

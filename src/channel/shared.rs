@@ -1,0 +1,162 @@
+//! What the two ends of a channel have in common: a counted handle, and a place in line.
+
+use std::fmt;
+use std::ops::DerefMut;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::slot::Slot;
+use super::state::{Choice, Side, State, Waiter};
+use crate::error::Cancelled;
+use crate::lowlevel::{Ticket, WaitKind, park};
+use crate::shim::{Lock, LockGuard};
+
+pub(super) type Channel<T> = Lock<State<T>>;
+
+/// Lets go of the lock, and only then wakes.
+#[inline(always)]
+pub(super) fn unlock_and_wake<T>(state: LockGuard<'_, State<T>>, waker: Option<Waker>) {
+    drop(state);
+    if let Some(waker) = waker {
+        waker.wake();
+    }
+}
+
+/// One handle to one side. The last of either side closes the channel.
+pub(super) struct End<T> {
+    pub(super) channel: Arc<Channel<T>>,
+    side: Side,
+}
+
+impl<T> End<T> {
+    pub(super) fn pair(capacity: usize) -> (Self, Self) {
+        let channel = Arc::new(Lock::new(State::new(capacity)));
+        (Self { channel: channel.clone(), side: Side::Send }, Self { channel, side: Side::Receive })
+    }
+
+    pub(super) fn close(&self) {
+        let wakers = self.channel.lock().close();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn capacity(&self) -> Option<usize> {
+        Some(self.channel.lock().capacity).filter(|capacity| *capacity != usize::MAX)
+    }
+
+    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = self.channel.lock();
+        let (len, is_closed) = (state.buffer.len(), state.is_closed);
+        drop(state);
+        f.debug_struct(name)
+            .field("len", &len)
+            .field("capacity", &self.capacity())
+            .field("is_closed", &is_closed)
+            .finish()
+    }
+}
+
+impl<T> Clone for End<T> {
+    fn clone(&self) -> Self {
+        self.channel.lock().handles[self.side as usize] += 1;
+        Self { channel: self.channel.clone(), side: self.side }
+    }
+}
+
+impl<T> Drop for End<T> {
+    fn drop(&mut self) {
+        let mut state = self.channel.lock();
+        state.handles[self.side as usize] -= 1;
+        if state.handles[self.side as usize] > 0 {
+            return;
+        }
+        let wakers = state.close();
+        // Items that nobody can receive go now: someone may be waiting for their destructors.
+        let _unreachable =
+            matches!(self.side, Side::Receive).then(|| std::mem::take(&mut state.buffer));
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// One operation's slot, and its place in line while that is lent. Dropping it leaves the line.
+///
+/// Afterwards the slot tells what happened: a served sender's is empty, a served receiver's full.
+pub(super) struct Place<'a, T, S: DerefMut<Target = Slot<T>>> {
+    pub(super) channel: &'a Channel<T>,
+    pub(super) side: Side,
+    ticket: Ticket,
+    slot: Pin<S>,
+}
+
+impl<'a, T, S: DerefMut<Target = Slot<T>>> Place<'a, T, S> {
+    #[inline(always)]
+    pub(super) fn new(channel: &'a Channel<T>, side: Side, slot: Pin<S>) -> Self {
+        Self { channel, side, ticket: Ticket(0), slot }
+    }
+
+    #[inline(always)]
+    pub(super) fn item(&mut self) -> &mut Option<T> {
+        self.slot.as_mut().item()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_line(&self) -> bool {
+        self.slot.is_lent()
+    }
+
+    #[inline(always)]
+    pub(super) fn enlist(
+        &mut self,
+        mut state: LockGuard<'_, State<T>>,
+        waker: Waker,
+        choice: Option<Arc<Choice>>,
+    ) {
+        let waiter = Waiter { loan: self.slot.as_mut().lend(), waker, choice };
+        let watcher;
+        (self.ticket, watcher) = state.enlist(self.side, waiter);
+        unlock_and_wake(state, watcher);
+    }
+
+    /// Waits until it is served or the channel closes.
+    #[inline(always)]
+    pub(super) fn wait(&mut self) -> Result<(), Cancelled> {
+        loop {
+            if let Err(cancelled) = park(WaitKind::Channel.wait()) {
+                return if self.leave() { Err(cancelled) } else { Ok(()) };
+            }
+            if !self.is_in_line() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Leaves the line, and says whether it was still in it.
+    #[inline(always)]
+    pub(super) fn leave(&mut self) -> bool {
+        self.is_in_line() && withdraw(self.channel, self.side, self.ticket)
+    }
+
+    /// Has `waker` woken in place of the last one, and says whether it is still in line.
+    pub(super) fn renew(&mut self, waker: &Waker) -> bool {
+        self.is_in_line() && {
+            let mut waker = waker.clone();
+            let mut state = self.channel.lock();
+            let waiter = state.line(self.side).get_mut(self.ticket);
+            waiter.map(|waiter| std::mem::swap(&mut waiter.waker, &mut waker)).is_some()
+        }
+    }
+}
+
+impl<T, S: DerefMut<Target = Slot<T>>> Drop for Place<'_, T, S> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+#[cold]
+fn withdraw<T>(channel: &Channel<T>, side: Side, ticket: Ticket) -> bool {
+    let waiter = channel.lock().line(side).remove(ticket);
+    waiter.is_some()
+}
