@@ -9,12 +9,14 @@ pub mod channel;
 pub mod diagnostics;
 mod engine;
 mod error;
+mod fan_out;
 pub mod fs;
 pub mod lowlevel;
 #[cfg(doctest)]
 mod manual;
 pub mod net;
 mod platform;
+mod retry;
 mod runtime;
 mod scope;
 mod scoped_value;
@@ -30,6 +32,8 @@ pub use blocking::blocking;
 pub use cancel::{check_cancelled, shield, timeout};
 pub use engine::{CancelToken, InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
+pub use fan_out::{as_completed, for_each_concurrent, map_concurrent};
+pub use retry::{Backoff, retry};
 pub use runtime::{BuildError, Runtime, RuntimeBuilder};
 pub use scope::{
     AwaitAll, Policy, Race, Scope, ShutdownOnFailure, ShutdownOnSuccess, StructuredTaskScope,
