@@ -112,6 +112,7 @@ pub(crate) struct StackPool {
     blank: Vec<StackId>,
     /// Present where guards split mappings: the stacks that have one, oldest first.
     movable_guards: Option<VecDeque<StackId>>,
+    keeps_guards: bool,
 }
 
 impl StackPool {
@@ -125,7 +126,16 @@ impl StackPool {
             unused: 0,
             blank: Vec::new(),
             movable_guards: (!*INLINE_GUARDS).then(VecDeque::new),
+            keeps_guards: false,
         }
+    }
+
+    /// A pool whose stacks never lose their guards, so that they need no arming and can run inside
+    /// one another. Where guards split mappings, it runs out of stacks sooner instead.
+    pub(crate) fn keeping_guards(size: usize) -> Self {
+        let mut pool = Self::new(size);
+        pool.keeps_guards = true;
+        pool
     }
 
     /// The size that this pool was asked for.
@@ -249,6 +259,10 @@ impl StackPool {
         if !self.moves_guards() {
             return self.set_guard(id, true);
         }
+        // Other pools may have spent the budget, so guards that stay can overdraw it by half.
+        if self.keeps_guards && SPLITTING_GUARDS.load(Relaxed) >= *GUARD_BUDGET / 2 * 3 {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
         if SPLITTING_GUARDS.load(Relaxed) >= *GUARD_BUDGET {
             self.lift_oldest_guard(WARM);
         }
@@ -264,6 +278,9 @@ impl StackPool {
 
     /// Removes this pool's oldest guard, unless it has only `keep`.
     fn lift_oldest_guard(&mut self, keep: usize) -> bool {
+        if self.keeps_guards {
+            return false;
+        }
         let guards = self.movable_guards.as_mut().filter(|guards| guards.len() > keep);
         let Some(oldest) = guards.and_then(VecDeque::pop_front) else { return false };
         SPLITTING_GUARDS.fetch_sub(1, Relaxed);
