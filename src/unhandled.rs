@@ -15,7 +15,7 @@ static HOOK: Lock<Option<Hook>> = Lock::new(None);
 /// Sets what happens to a failure that nobody reads, for the whole process.
 ///
 /// That is the panic of a detached thread, the failure of a dropped future, or an unread error
-/// under [`AwaitAll`](crate::AwaitAll). A cancellation never counts. The hook gets the failure and
+/// under [`AwaitAll`](crate::AwaitAll). Work that was cancelled never counts. The hook gets the failure and
 /// the line that started the work, on whichever thread let go of it last. By default both are
 /// printed to standard error.
 ///

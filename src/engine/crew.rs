@@ -57,6 +57,10 @@ impl Crew {
         }
     }
 
+    pub(super) fn has_panicked(&self) -> bool {
+        self.panic.lock().is_some()
+    }
+
     #[inline]
     pub(super) fn into_panic(self) -> Option<Payload> {
         self.panic.into_inner()

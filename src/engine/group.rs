@@ -143,6 +143,10 @@ impl<'scope, S> Group<'scope, '_, S> {
         Context::with(|context| context.task().id == self.crew.owner_id)
     }
 
+    pub(crate) fn has_panicked(&self) -> bool {
+        self.crew.has_panicked()
+    }
+
     /// Waits until there are no members. Only the owner is ever woken from this.
     pub(crate) fn wait(&self) -> Result<(), Cancelled> {
         while !self.crew.count.is_zero() && !self.crew.count.watch() {

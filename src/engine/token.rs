@@ -9,7 +9,7 @@ use slab::Slab;
 use super::clock::Moment;
 use super::record::WaitKind;
 use super::region::Region;
-use super::wait::park;
+use super::wait::{checkpoint_shielded, park};
 use crate::error::{CancelReason, Cancelled};
 use crate::shim::Lock;
 
@@ -93,6 +93,7 @@ impl CancelToken {
     ///
     /// Fails if the caller's own region is cancelled first.
     pub fn wait(&self) -> Result<(), Cancelled> {
+        checkpoint_shielded();
         let cancelled = self.run(|| {
             loop {
                 if let Err(cancelled) = park(WaitKind::Condition.wait()) {

@@ -176,6 +176,7 @@ impl<T> Handle<T> {
         }
         let id = self.task().id;
         wait_for(WaitKind::Join.wait().on_thread(&move || id), |waker| self.poll_done(waker))
+            .inspect_err(|_| checkpoint_shielded())
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use ref_cast::{RefCastCustom, ref_cast_custom};
 
@@ -12,6 +12,7 @@ use super::subtask::{Subtask, SubtaskState};
 use super::supervisor::{self, Group, OnError, Options, Supervisor};
 use crate::error::{Cancelled, Error};
 use crate::shield;
+use crate::shim::Lock;
 use crate::sync::Semaphore;
 
 /// An open scope whose subtasks all return `Result<T, E>` to its policy: the entrants of a race
@@ -34,19 +35,19 @@ trait Rule<T, E>: Send + Sync {
 }
 
 struct Bench<P> {
-    /// One caller at a time. The policy may wait, so callers park here and never on the mutex.
+    /// One caller at a time. The policy may wait, so callers park here.
     turn: Semaphore,
-    /// The policy, and whether it has decided. Poisoned by its panic.
-    policy: Mutex<(P, bool)>,
+    /// The policy, and whether it has decided. It is out during a call, and lost if that panics.
+    policy: Lock<Option<(P, bool)>>,
 }
 
 impl<P: Policy> Rule<P::Value, P::Error> for Bench<P> {
     fn judge(&self, result: Result<P::Value, P::Error>) -> bool {
         let _turn = shield(|| self.turn.acquire());
-        let Ok(mut guard) = self.policy.lock() else { return false };
-        let (policy, has_decided) = &mut *guard;
-        *has_decided = *has_decided || policy.on_complete(result).is_break();
-        *has_decided
+        let Some((mut policy, had_decided)) = self.policy.lock().take() else { return false };
+        let has_decided = had_decided || policy.on_complete(result).is_break();
+        *self.policy.lock() = Some((policy, has_decided));
+        has_decided
     }
 }
 
@@ -59,12 +60,13 @@ pub(super) fn run<'env, P: Policy + 'env>(
         &'scope Race<'scope, 'env, P::Value, P::Error>,
     ) -> Result<(), P::Error>,
 ) -> Result<P, P::Error> {
-    let bench = Arc::new(Bench { turn: Semaphore::new(1), policy: Mutex::new((policy, false)) });
+    let bench =
+        Arc::new(Bench { turn: Semaphore::new(1), policy: Lock::new(Some((policy, false))) });
     let judge = Judge { policy: bench.clone(), has_entrants: AtomicBool::new(false) };
     let result = Supervisor::new(OnError::FailScope, &options, judge)
         .run(options, |group| body(Race::new(group)));
     let bench = Arc::into_inner(bench).expect("the supervisor is gone");
-    let (policy, has_decided) = bench.policy.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let (policy, has_decided) = bench.policy.into_inner().expect("its panic was resumed");
     if has_decided { Ok(policy) } else { result.map(|()| policy) }
 }
 

@@ -71,7 +71,8 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
     /// # Errors
     ///
     /// If it failed, panicked or was skipped. Pass the error on with `?`: the scope then returns
-    /// the real cause in its place.
+    /// the real cause in its place. Under [`AwaitAll`](crate::AwaitAll) use
+    /// [`outcome`](Self::outcome), as this leaves the cause unread.
     ///
     /// # Cancellation
     ///

@@ -129,14 +129,7 @@ pub(super) fn join<E, X>(group: &Group<'_, '_, E, X>) -> Result<(), Cancelled> {
     let findings = group.state.findings.lock();
     let is_whole = findings.first_error.is_none() && findings.cut_short.is_none();
     drop(findings);
-    // A panic shows only as the reason for the cancel.
-    group.body_region().check().or_else(|cancelled| {
-        if is_whole && cancelled.reason() != CancelReason::SiblingFailed {
-            Ok(())
-        } else {
-            Err(cancelled)
-        }
-    })
+    if is_whole && !group.has_panicked() { Ok(()) } else { group.body_region().check() }
 }
 
 #[track_caller]
@@ -145,6 +138,7 @@ pub(super) fn shutdown_gracefully<E, X>(group: &Group<'_, '_, E, X>, grace: Dura
         group.is_owner(),
         "only a scope's body may wait for all its subtasks; use `shutdown` in a subtask"
     );
+    checkpoint_shielded();
     let has_drained = timeout(grace, || group.wait()).is_ok();
     shutdown(group);
     has_drained
