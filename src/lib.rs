@@ -6,6 +6,7 @@ compile_error!("loomlet needs a 64-bit target, to have address space for its sta
 mod blocking;
 mod cancel;
 pub mod channel;
+pub mod continuation;
 pub mod diagnostics;
 mod engine;
 mod error;
@@ -30,6 +31,7 @@ mod wait_queue;
 
 pub use blocking::blocking;
 pub use cancel::{check_cancelled, shield, timeout};
+pub use continuation::Continuation;
 pub use engine::{CancelToken, InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
 pub use fan_out::{as_completed, for_each_concurrent, map_concurrent};

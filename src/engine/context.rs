@@ -75,6 +75,12 @@ pub(super) struct Regions {
     pub(super) anchor: NonNull<Region>,
 }
 
+/// A running continuation's place in its thread's nest of them.
+#[derive(Default)]
+pub(super) struct Level {
+    pub(super) outer: Cell<*const Level>,
+}
+
 pub(crate) struct Context {
     pub(super) regions: Cell<Regions>,
     pub(super) budget: Cell<u32>,
@@ -83,6 +89,8 @@ pub(crate) struct Context {
     pub(super) bindings: Cell<NonNull<Bindings>>,
     /// The stack in use, for naming an overflow.
     pub(super) stack: Cell<Bounds>,
+    /// The innermost continuation that is running, or null.
+    pub(super) continuation: Cell<*const Level>,
     task: NonNull<TaskRef>,
     record: NonNull<Record>,
     pub(crate) locals: Locals,
@@ -107,6 +115,7 @@ impl Context {
             address: task.address(),
             bindings: Cell::new(NonNull::from(&NO_BINDINGS)),
             stack: Cell::new(stack),
+            continuation: Cell::new(ptr::null()),
             task: task.into(),
             record: record.into(),
             locals: Locals::default(),
@@ -124,9 +133,14 @@ impl Context {
     /// Calls `f` if a virtual thread is running. Safe in a signal handler.
     #[inline]
     pub(crate) fn if_virtual<R>(f: impl FnOnce(&Self) -> R) -> Option<R> {
+        Self::if_any(|context| matches!(context.blocker, Blocker::Virtual(_)).then(|| f(context)))?
+    }
+
+    /// Calls `f` if the running thread has a context yet. Safe in a signal handler.
+    #[inline]
+    pub(super) fn if_any<R>(f: impl FnOnce(&Self) -> R) -> Option<R> {
         // SAFETY: invariants 1 and 2.
-        let context = unsafe { CURRENT.get().as_ref() };
-        context.filter(|context| matches!(context.blocker, Blocker::Virtual(_))).map(f)
+        unsafe { CURRENT.get().as_ref() }.map(f)
     }
 
     /// # Safety

@@ -145,21 +145,25 @@ fn receive(context: &Context, extras: &Extras) -> Option<Span> {
 
 /// Ends the process with an explanation if `address` is in the running thread's guard.
 pub(super) fn explain_overflow(address: usize) {
-    Context::if_virtual(|context| {
+    Context::if_any(|context| {
         let (stack, task) = (context.stack.get(), context.task());
         if !stack.guard_contains(address) {
             return;
         }
         let mut text = Text { bytes: [0; _], len: 0 };
+        let (what, setter) = match context.continuation.get().is_null() {
+            true => ("virtual thread", "thread::Builder::stack_size"),
+            false => ("a continuation of thread", "Continuation::with_stack_size"),
+        };
         let name = task.name().map(|name| &name[..name.floor_char_boundary(128)]);
-        _ = write!(text, "\nloomlet: virtual thread {}", Label(task.id, name));
+        _ = write!(text, "\nloomlet: {what} {}", Label(task.id, name));
         if let Some(site) = task.origin.site {
             _ = write!(text, ", spawned at {site},");
         }
         _ = writeln!(
             text,
             " has overflowed its stack of {} KiB.\nRaise the size with LOOMLET_STACK_SIZE, \
-             Runtime::builder().stack_size(..) or thread::Builder::stack_size(..).",
+             Runtime::builder().stack_size(..) or {setter}(..).",
             stack.kib()
         );
         platform::write_and_abort(&text.bytes[..text.len]);

@@ -9,8 +9,16 @@ pub(crate) type Inherit = fn(&dyn Any) -> Box<dyn Any + Send>;
 
 struct Local {
     key: usize,
-    value: Rc<dyn Any>,
+    /// `None` once the ending thread has dropped it, so that destructors cannot revive it for ever.
+    value: Option<Rc<dyn Any>>,
     inherit: Option<Inherit>,
+}
+
+/// What a thread has for one variable.
+pub(crate) enum Lookup {
+    Found(Rc<dyn Any>),
+    Unset,
+    Dropped,
 }
 
 /// A value on its way from a parent to a thread that has not started.
@@ -25,13 +33,17 @@ pub(super) struct Bequest {
 pub(crate) struct Locals(RefCell<Vec<Local>>);
 
 impl Locals {
-    pub(crate) fn get(&self, key: usize) -> Option<Rc<dyn Any>> {
-        self.0.borrow().iter().find(|local| local.key == key).map(|local| local.value.clone())
+    #[inline]
+    pub(crate) fn get(&self, key: usize) -> Lookup {
+        match self.0.borrow().iter().find(|local| local.key == key) {
+            Some(local) => local.value.clone().map_or(Lookup::Dropped, Lookup::Found),
+            None => Lookup::Unset,
+        }
     }
 
     /// Adds a variable that the thread does not have yet.
     pub(crate) fn insert(&self, key: usize, value: Rc<dyn Any>, inherit: Option<Inherit>) {
-        self.0.borrow_mut().push(Local { key, value, inherit });
+        self.0.borrow_mut().push(Local { key, value: Some(value), inherit });
     }
 
     #[inline]
@@ -41,7 +53,9 @@ impl Locals {
 
     /// Copies the inheritable values.
     pub(super) fn bequeath(&self) -> Vec<Bequest> {
-        let inheritable = |local: &Local| Some((local.key, local.value.clone(), local.inherit?));
+        let inheritable = |local: &Local| {
+            local.inherit.and_then(|inherit| Some((local.key, local.value.clone()?, inherit)))
+        };
         let locals: Vec<_> = self.0.borrow().iter().filter_map(inheritable).collect();
         let copy = |(key, value, inherit): (_, Rc<dyn Any>, Inherit)| Bequest {
             key,
@@ -57,8 +71,13 @@ impl Locals {
         }
     }
 
-    /// Removes the newest value, for the caller to drop.
+    /// Removes the newest value, for the caller to drop. With none left, all are unset again.
     pub(super) fn pop(&self) -> Option<Rc<dyn Any>> {
-        self.0.borrow_mut().pop().map(|local| local.value)
+        let mut locals = self.0.borrow_mut();
+        let newest = locals.iter_mut().rev().find_map(|local| local.value.take());
+        if newest.is_none() {
+            locals.clear();
+        }
+        newest
     }
 }

@@ -56,12 +56,18 @@ mod group;
 mod spawn;
 mod spawner;
 
+// Stacks within a thread.
+mod continuation;
+mod side_stacks;
+
 pub use bindings::Bindings;
 pub(crate) use clock::{Moment, is_simulated};
 pub use config::{InvalidSetting, TracePinned};
 pub(crate) use config::{Settings, checked_stack_size};
 pub(crate) use context::Context;
+pub(crate) use continuation::{Core, Hook, Refusal};
 pub(crate) use group::{Group, Member};
+pub(crate) use locals::{Inherit, Lookup};
 pub use pin_event::PinEvent;
 pub(crate) use record::Site;
 pub use record::WaitKind;

@@ -6,12 +6,14 @@
 mod builder;
 mod handle;
 mod join;
+mod local;
 
 use std::time::Duration;
 
 pub use builder::{Builder, UnstartedThread};
 pub use handle::{State, Thread};
 pub use join::JoinHandle;
+pub use local::{AccessError, LocalKey};
 
 use crate::engine::{self, Context, Moment, Plan};
 use crate::error::Cancelled;

@@ -1,0 +1,214 @@
+//! A second stack within a thread, and the switch to and from it.
+//!
+//! A thread's context points into the stack that is running: at its regions, its bindings and its
+//! continuations. Each resume swaps that [`View`] in, and out again afterwards. A yield to an outer
+//! continuation needs no more: the outer resume stores the view of the inner one that was running.
+//!
+//! # Invariants
+//!
+//! 1. Frames on a started stack refer to the context of the thread that started it, so only that
+//!    thread resumes it. Ids are never reused, and a context stays put while its thread runs.
+//! 2. A stack is freed only after its body has ended. Otherwise it is leaked, together with the
+//!    [`Hook`], bindings and runtime that its first frame holds, since subtasks may still use them.
+//! 3. A view points only into its own stack, into those of continuations that were running inside
+//!    it, and into what their first frames hold. Nothing in it belongs to whoever resumes it.
+//! 4. The levels from `Context::continuation` outwards are just those whose resumes are in progress
+//!    beneath the running code. Only they may be suspended.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::mem::{self, ManuallyDrop};
+use std::ptr::{self, NonNull};
+use std::rc::Rc;
+
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+
+use super::bindings::Bindings;
+use super::clock::Moment;
+use super::config::InvalidSetting;
+use super::context::{Context, Level, Regions};
+use super::region::Region;
+use super::side_stacks::{self, Lender};
+use super::spans::{self, Aside};
+use super::spawner::Spawner;
+use crate::error::{CancelReason, Cancelled, Payload, catch};
+use crate::platform::{Bounds, Stack};
+
+type Body<I, Y, R> = Box<dyn FnOnce(Rc<Hook<I, Y>>, I) -> R>;
+/// A yield, or the body's result or panic.
+type Event<Y, R> = CoroutineResult<Y, Result<R, Payload>>;
+
+/// Why a continuation did not run.
+pub(crate) enum Refusal {
+    Finished,
+    WrongThread,
+    NoStack,
+    Setting(InvalidSetting),
+}
+
+/// What a continuation's body suspends it by.
+pub(crate) struct Hook<I, Y> {
+    level: Level,
+    /// Cancelled when the continuation is dropped.
+    region: Region,
+    bindings: Bindings,
+    yielder: Cell<*const Yielder<Option<I>, Y>>,
+}
+
+/// A continuation, less its public dress.
+pub(crate) struct Core<I, Y, R>(State<I, Y, R>);
+
+enum State<I, Y, R> {
+    New { body: Body<I, Y, R>, bindings: Bindings, stack_size: Option<usize> },
+    Started(Started<I, Y, R>),
+    Finished,
+}
+
+/// Dropping one leaks its stack (invariant 2).
+struct Started<I, Y, R> {
+    coroutine: ManuallyDrop<Coroutine<Option<I>, Y, Result<R, Payload>, Stack>>,
+    hook: Rc<Hook<I, Y>>,
+    thread_id: u64,
+    view: View,
+    spans: Option<Aside>,
+    lender: Lender,
+}
+
+/// The part of a context that belongs to the running stack.
+#[derive(Clone, Copy)]
+struct View {
+    regions: Regions,
+    bindings: NonNull<Bindings>,
+    stack: Bounds,
+    continuation: *const Level,
+}
+
+impl View {
+    /// Puts this view in `context`, and returns the one that was there.
+    #[inline]
+    fn swap_into(self, context: &Context) -> Self {
+        Self {
+            regions: context.regions.replace(self.regions),
+            bindings: context.bindings.replace(self.bindings),
+            stack: context.stack.replace(self.stack),
+            continuation: context.continuation.replace(self.continuation),
+        }
+    }
+}
+
+impl<I, Y> Hook<I, Y> {
+    /// Gives `value` to the resume in progress, and returns the next one's input. `None` means that
+    /// the caller is not running inside this continuation.
+    #[inline]
+    pub(crate) fn suspend(&self, value: Y) -> Option<Result<I, Cancelled>> {
+        // SAFETY: invariant 4: each level's hook is held by a stack that is in use.
+        let at = |level: *const Level| unsafe { level.as_ref() };
+        let innermost = Context::with(|context| context.continuation.get());
+        std::iter::successors(at(innermost), |level| at(level.outer.get()))
+            .find(|level| ptr::eq(*level, &self.level))?;
+        Some(self.region.check().and_then(|()| {
+            // SAFETY: invariant 4: the body has set the yielder, and its resume is beneath us.
+            let input = unsafe { &*self.yielder.get() }.suspend(value);
+            input.ok_or(CancelReason::Requested.into())
+        }))
+    }
+}
+
+impl<I: 'static, Y: 'static, R: 'static> Core<I, Y, R> {
+    /// `stack_size` comes from [`checked_stack_size`](super::checked_stack_size).
+    pub(crate) fn new(stack_size: Option<usize>, body: Body<I, Y, R>) -> Self {
+        Self(State::New { body, bindings: Bindings::current(), stack_size })
+    }
+
+    /// Runs the body until it yields or ends.
+    #[inline]
+    pub(crate) fn resume(&mut self, input: I) -> Result<Event<Y, R>, Refusal> {
+        Context::with(|context| {
+            if matches!(self.0, State::New { .. }) {
+                self.start(context)?;
+            }
+            self.switch(context, Some(input))
+        })
+    }
+
+    /// Puts a new body on a stack. If there is none to be had, it stays new.
+    #[cold]
+    fn start(&mut self, context: &Context) -> Result<(), Refusal> {
+        let State::New { stack_size, .. } = self.0 else { return Ok(()) };
+        let size = stack_size.map_or_else(side_stacks::default_size, Ok);
+        let (stack, lender) =
+            side_stacks::lend(size.map_err(Refusal::Setting)?).map_err(|_| Refusal::NoStack)?;
+        let State::New { body, bindings, .. } = mem::replace(&mut self.0, State::Finished) else {
+            unreachable!("it was new just now")
+        };
+        let (level, region, yielder) = (Level::default(), Region::new(), Cell::default());
+        let hook = Rc::new(Hook { level, region, bindings, yielder });
+        // SAFETY: the region is new, on the heap, and has no parent.
+        unsafe { hook.region.attach(None, context.address, Moment::NEVER) };
+        let root = NonNull::from(&hook.region);
+        let view = View {
+            regions: Regions { innermost: root, anchor: root },
+            bindings: NonNull::from(&hook.bindings),
+            stack: stack.bounds(),
+            continuation: &raw const hook.level,
+        };
+        // A scope in the body borrows its runtime from the carrier, which a leaked stack outlives.
+        let held = (hook.clone(), Spawner::try_current());
+        let coroutine = Coroutine::with_stack(stack, move |yielder, input: Option<I>| {
+            let (hook, _runtime) = held;
+            hook.yielder.set(yielder);
+            // Nothing may unwind out of a coroutine.
+            catch(|| body(hook.clone(), input.expect("the first resume has an input")))
+        });
+        self.0 = State::Started(Started {
+            coroutine: ManuallyDrop::new(coroutine),
+            hook,
+            thread_id: context.task().id,
+            view,
+            spans: None,
+            lender,
+        });
+        Ok(())
+    }
+}
+
+impl<I, Y, R> Core<I, Y, R> {
+    pub(crate) fn is_done(&self) -> bool {
+        matches!(self.0, State::Finished)
+    }
+
+    /// Cancels a started body, and runs it to its end if this thread may. Returns its panic.
+    pub(crate) fn cancel(&mut self) -> Option<Payload> {
+        let State::Started(started) = &self.0 else { return None };
+        started.hook.region.cancel(CancelReason::Requested);
+        // An outer continuation was leaked in the middle of resuming this one, or it never began.
+        if started.coroutine.done() || !started.coroutine.started() {
+            return None;
+        }
+        Context::with(|context| self.switch(context, None)).ok()?.as_return()?.err()
+    }
+
+    #[inline]
+    fn switch(&mut self, context: &Context, input: Option<I>) -> Result<Event<Y, R>, Refusal> {
+        let State::Started(started) = &mut self.0 else { return Err(Refusal::Finished) };
+        // Invariant 1. A coroutine also counts as done while a resume of it is in progress.
+        if started.thread_id != context.task().id || started.coroutine.done() {
+            return Err(Refusal::WrongThread);
+        }
+        let outer_spans = spans::in_use().then(spans::set_aside);
+        started.spans.take().map(Aside::restore);
+
+        let outer = started.view.swap_into(context);
+        started.hook.level.outer.set(outer.continuation);
+        let event = started.coroutine.resume(input);
+        started.view = outer.swap_into(context);
+
+        if let CoroutineResult::Yield(_) = event {
+            started.spans = spans::in_use().then(spans::set_aside);
+        } else if let State::Started(ended) = mem::replace(&mut self.0, State::Finished) {
+            ended.lender.take_back(ManuallyDrop::into_inner(ended.coroutine).into_stack());
+        }
+        outer_spans.map(Aside::restore);
+        Ok(event)
+    }
+}

@@ -1,0 +1,61 @@
+//! Stacks for continuations, pooled by each OS thread. They keep their guards while on loan.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+
+use once_cell::sync::Lazy;
+
+use super::config::{InvalidSetting, Settings};
+use super::fiber;
+use super::spawner::Spawner;
+use crate::platform::{self, Stack, StackPool};
+
+/// A pool is trimmed when its idle stacks outnumber its loans by this many.
+const SLACK: usize = 32;
+
+thread_local! {
+    static POOLS: RefCell<Vec<Lender>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The pool that a stack goes back to. Each loan holds one.
+#[derive(Clone)]
+pub(super) struct Lender(Rc<RefCell<StackPool>>);
+
+/// The stack size of the caller's runtime, or that which the default runtime would have.
+pub(super) fn default_size() -> Result<usize, InvalidSetting> {
+    static FROM_ENVIRONMENT: Lazy<Result<usize, InvalidSetting>> =
+        Lazy::new(|| Ok(Settings::default().or_environment()?.check()?.stack_size));
+    let of_runtime = Spawner::try_current().map(|spawner| spawner.0.config.stack_size);
+    of_runtime.map_or_else(|| FROM_ENVIRONMENT.clone(), Ok)
+}
+
+pub(super) fn lend(size: usize) -> io::Result<(Stack, Lender)> {
+    let shared = POOLS.try_with(|pools| {
+        let mut pools = pools.borrow_mut();
+        let known = pools.iter().find(|pool| pool.0.borrow().size() == size).cloned();
+        known.unwrap_or_else(|| pools.push_mut(Lender::new(size)).clone())
+    });
+    let lender = shared.unwrap_or_else(|_| Lender::new(size));
+    let stack = lender.0.borrow_mut().take()?;
+    Ok((stack, lender))
+}
+
+impl Lender {
+    #[cold]
+    fn new(size: usize) -> Self {
+        platform::on_fault(fiber::explain_overflow);
+        Self(Rc::new(RefCell::new(StackPool::keeping_guards(size))))
+    }
+
+    /// No timer looks after these pools, so a burst is trimmed as it ends.
+    pub(super) fn take_back(self, stack: Stack) {
+        let mut pool = self.0.borrow_mut();
+        pool.give_back(stack);
+        if pool.backed() > 2 * Rc::strong_count(&self.0) + SLACK {
+            // The first call marks all idle stacks as unused, and the second frees them.
+            pool.trim(usize::MAX);
+            pool.trim(usize::MAX);
+        }
+    }
+}
