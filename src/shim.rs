@@ -26,6 +26,11 @@ impl<T> Lock<T> {
         self.0.into_inner()
     }
 
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut()
+    }
+
     /// Spins, then yields, then sleeps: the holder may have been preempted.
     #[cold]
     fn lock_contended(&self) -> LockGuard<'_, T> {

@@ -17,6 +17,7 @@ use corosensei::Yielder;
 use super::address::Address;
 use super::bindings::Bindings;
 use super::clock::Moment;
+use super::errands::Errands;
 use super::host::Lease;
 use super::locals::Locals;
 use super::mailbox::Parker;
@@ -94,6 +95,7 @@ pub(crate) struct Context {
     task: NonNull<TaskRef>,
     record: NonNull<Record>,
     pub(crate) locals: Locals,
+    pub(crate) errands: Errands,
 }
 
 impl Context {
@@ -119,6 +121,7 @@ impl Context {
             task: task.into(),
             record: record.into(),
             locals: Locals::default(),
+            errands: Errands::default(),
         }
     }
 

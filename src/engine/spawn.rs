@@ -24,6 +24,12 @@ impl Container {
     pub(crate) fn new(name: impl Into<Arc<str>>) -> Self {
         Self { id: id::next(), name: name.into() }
     }
+
+    /// Whether the calling thread is one of the set.
+    #[inline]
+    pub(crate) fn holds_current(&self) -> bool {
+        Context::if_virtual(|context| context.task().origin.family) == Some(self.id)
+    }
 }
 
 /// How to make a thread.

@@ -35,7 +35,7 @@ pub struct CancelToken(Arc<Lock<State>>);
 
 #[derive(Debug, Default)]
 struct State {
-    is_cancelled: bool,
+    cancelled: Option<CancelReason>,
     /// The region of each call of `run` that is in progress.
     regions: Slab<Registered>,
 }
@@ -54,17 +54,21 @@ impl CancelToken {
 
     /// Cancels all that runs under the token, now and from now on.
     pub fn cancel(&self) {
+        self.cancel_for(CancelReason::Requested);
+    }
+
+    pub(crate) fn cancel_for(&self, reason: CancelReason) {
         let mut state = self.0.lock();
-        state.is_cancelled = true;
+        let reason = *state.cancelled.get_or_insert(reason);
         for (_, Registered(region)) in &state.regions {
             // SAFETY: `run` takes this lock to remove its region before that is dropped.
-            unsafe { region.as_ref() }.cancel(CancelReason::Requested);
+            unsafe { region.as_ref() }.cancel(reason);
         }
     }
 
     /// Whether [`cancel`](Self::cancel) has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.0.lock().is_cancelled
+        self.0.lock().cancelled.is_some()
     }
 
     /// Runs `f` on this thread, in a region that the token cancels, and returns what it returns.
@@ -77,8 +81,8 @@ impl CancelToken {
         }
         let registered = |region: &Region| {
             let mut state = self.0.lock();
-            if state.is_cancelled {
-                region.cancel(CancelReason::Requested);
+            if let Some(reason) = state.cancelled {
+                region.cancel(reason);
             }
             let _withdraw = Withdraw(self, state.regions.insert(Registered(region.into())));
             drop(state);

@@ -211,6 +211,7 @@ impl Context {
     /// Gives up the carrier until it resumes this thread. Returns false on an OS thread.
     #[inline(always)]
     fn switch(&self, suspend: Suspend, on_thread: Option<&dyn Fn() -> u64>) -> bool {
+        self.errands.prepare_to_wait();
         let Blocker::Virtual(yielder) = self.blocker else { return false };
         // SAFETY: the yielder is that of the coroutine which this context belongs to.
         let yielder = unsafe { yielder.as_ref() };
@@ -239,6 +240,7 @@ impl Context {
 
     #[cold]
     fn block_os_thread(&self, blocker: &OsBlocker, wait: Wait<'_>) {
+        self.errands.prepare_to_wait();
         let mailbox = &blocker.lease.mailbox;
         let start = Moment::now();
         self.record().begin_wait(wait.waiting(start));

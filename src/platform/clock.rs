@@ -21,6 +21,11 @@ pub(crate) fn coarse_nanos() -> u64 {
     read(libc::CLOCK_MONOTONIC_COARSE)
 }
 
+/// The CPU time that all of the process's threads have used.
+pub(crate) fn process_cpu_nanos() -> u64 {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
 /// Stops the kernel from adding its default 50 µs of slack to this thread's timed sleeps.
 pub(crate) fn sharpen_timers() {
     // SAFETY: the call takes only integers.

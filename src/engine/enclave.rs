@@ -1,0 +1,52 @@
+//! A region that belongs to no thread, and that threads visit one at a time.
+#![allow(unsafe_code)]
+
+use super::address::Address;
+use super::carrier::Carrier;
+use super::clock::Moment;
+use super::region::Region;
+use crate::error::CancelReason;
+use crate::shim::AtomicBool;
+use crate::shim::Ordering::{Acquire, Release};
+
+/// Code in an enclave is out of the reach of its thread's cancellation and deadlines. Unlike code in
+/// an [isolated](Region::isolate) region, it is still cancelled when the thread's runtime closes.
+#[derive(Default)]
+pub(crate) struct Enclave {
+    region: Region,
+    is_visited: AtomicBool,
+}
+
+impl Enclave {
+    /// Runs `f` inside. Panics if another call is in progress.
+    #[inline]
+    pub(crate) fn visit<R>(&self, f: impl FnOnce() -> R) -> R {
+        struct Leave<'a>(&'a Enclave);
+        impl Drop for Leave<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.region.unlink();
+                self.0.is_visited.store(false, Release);
+            }
+        }
+        assert!(!self.is_visited.swap(true, Acquire), "an enclave takes one visitor at a time");
+        let _leave = Leave(self);
+        Carrier::with(|carrier| {
+            let runtime = carrier.map(|carrier| &*carrier.station.region);
+            // SAFETY: between visits only cancellers see the region, and the flag admits one
+            // visitor. It is borrowed until `Leave` has unlinked it, and carriers outlive threads.
+            unsafe { self.region.attach(runtime, Address::NOBODY, Moment::NEVER) };
+        });
+        self.region.isolate(f)
+    }
+
+    /// Cancels the present visitor, and all later ones.
+    pub(crate) fn cancel(&self, reason: CancelReason) {
+        self.region.cancel(reason);
+    }
+
+    #[inline]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.region.is_marked()
+    }
+}
