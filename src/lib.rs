@@ -10,8 +10,10 @@ pub mod continuation;
 pub mod diagnostics;
 mod engine;
 mod error;
+pub mod executor;
 mod fan_out;
 pub mod fs;
+pub mod future;
 pub mod lowlevel;
 #[cfg(doctest)]
 mod manual;
@@ -26,6 +28,8 @@ pub mod sync;
 pub mod testing;
 pub mod thread;
 pub mod time;
+#[cfg(feature = "tokio")]
+mod tokio;
 mod unhandled;
 mod wait_queue;
 
@@ -34,7 +38,9 @@ pub use cancel::{check_cancelled, shield, timeout};
 pub use continuation::Continuation;
 pub use engine::{CancelToken, InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
+pub use executor::{OverloadRejectingExecutor, VirtualThreadPerTaskExecutor};
 pub use fan_out::{as_completed, for_each_concurrent, map_concurrent};
+pub use future::{Promise, SharedFuture, VCompletableFuture, block_on};
 pub use retry::{Backoff, retry};
 pub use runtime::{BuildError, Runtime, RuntimeBuilder};
 pub use scope::{

@@ -1,0 +1,82 @@
+//! An executor's settings.
+
+use std::sync::Arc;
+
+use super::workforce::Workforce;
+use crate::engine::{Container, Spawner};
+use crate::sync::Semaphore;
+use crate::{Runtime, thread};
+
+/// Settings for a [`VirtualThreadPerTaskExecutor`](super::VirtualThreadPerTaskExecutor).
+///
+/// ```
+/// use loomlet::{VirtualThreadPerTaskExecutor, thread};
+///
+/// let executor = VirtualThreadPerTaskExecutor::builder()
+///     .name("uploads")
+///     .threads(thread::Builder::new().name_counted("upload-", 0))
+///     .max_concurrency(64)
+///     .build();
+/// let thread = executor.submit(|| Ok(thread::current())).join()?;
+/// assert_eq!(thread.name(), Some("upload-0"));
+/// # Ok::<(), loomlet::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ExecutorBuilder {
+    name: Option<Arc<str>>,
+    threads: thread::Builder,
+    limit: Option<usize>,
+    runtime: Option<Spawner>,
+}
+
+impl ExecutorBuilder {
+    /// The name that thread dumps show its threads under.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into().into()), ..self }
+    }
+
+    /// How to make each task's thread.
+    #[doc(alias = "newThreadPerTaskExecutor")]
+    pub fn threads(self, factory: thread::Builder) -> Self {
+        Self { threads: factory, ..self }
+    }
+
+    /// Runs at most `limit` tasks at once: submitting another waits until one ends.
+    ///
+    /// A task's own submissions queue instead of waiting. Joining one keeps the task's place, so tasks
+    /// that join each other need a limit with room for both.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[track_caller]
+    pub fn max_concurrency(self, limit: usize) -> Self {
+        assert!(limit > 0, "with `max_concurrency(0)` no task could ever run; allow at least 1");
+        Self { limit: Some(limit.min(Semaphore::MAX_PERMITS)), ..self }
+    }
+
+    /// Runs the tasks on this runtime. The default is that of the thread which builds the executor.
+    pub fn runtime(self, runtime: &Runtime) -> Self {
+        Self { runtime: Some(runtime.spawner.clone()), ..self }
+    }
+
+    #[track_caller]
+    pub(super) fn workforce(self, cap: usize) -> Arc<Workforce> {
+        Arc::new(Workforce {
+            runtime: match self.runtime {
+                Some(runtime) => runtime,
+                None => Spawner::current(),
+            },
+            container: Container::new(self.name.unwrap_or_else(|| "executor".into())),
+            threads: self.threads,
+            limit: self.limit.map(|limit| Arc::new(Semaphore::new(limit))),
+            cap,
+            tally: Default::default(),
+            token: Default::default(),
+            is_stopped: Default::default(),
+            is_overloaded: Default::default(),
+            shed: Default::default(),
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Waiting for async code from plain code.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{self, Poll, Wake, Waker};
+
+use futures_core::Stream;
+
+use crate::error::Cancelled;
+use crate::lowlevel::{WaitKind, checkpoint, park, waker};
+use crate::shim::AtomicBool;
+use crate::shim::Ordering::{AcqRel, Acquire};
+use crate::thread::yield_now;
+
+/// Runs any future to its end on the calling thread, and parks whenever it is pending. The future
+/// may borrow, need not be `Send`, and may itself make calls that wait.
+///
+/// A future that needs tokio's timers or sockets also needs the `tokio` feature's set-up.
+///
+/// ```
+/// let name = String::from("ada");
+/// assert_eq!(loomlet::block_on(async { name.len() }), Ok(3));
+/// ```
+///
+/// # Cancellation
+///
+/// Drops the future and fails; in a region that is cancelled already, without polling it. To keep
+/// the future for later, pass `&mut` of a pinned one.
+#[inline]
+pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
+    Blocker::new().run(future.into_future())
+}
+
+/// Reads any stream as an iterator, which parks the calling thread until each item comes.
+///
+/// ```
+/// # use std::{pin::Pin, task::{Context, Poll}};
+/// # struct Numbers(std::ops::Range<u8>);
+/// # impl futures_core::Stream for Numbers {
+/// #     type Item = u8;
+/// #     fn poll_next(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<Option<u8>> {
+/// #         Poll::Ready(self.0.next())
+/// #     }
+/// # }
+/// # let stream = Numbers(1..4);
+/// let items: Result<Vec<_>, _> = loomlet::future::block_on_stream(stream).collect();
+/// assert_eq!(items, Ok(vec![1, 2, 3]));
+/// ```
+///
+/// # Cancellation
+///
+/// The iterator gives the error once, and then `None` for as long as its caller is cancelled, so
+/// that a loop which skips errors still ends. No item is lost.
+pub fn block_on_stream<S: Stream>(stream: S) -> BlockingIter<S> {
+    BlockingIter { stream: Some(Box::pin(stream)), was_cancelled: false }
+}
+
+/// The iterator that [`block_on_stream`] gives.
+#[must_use = "iterators are lazy"]
+pub struct BlockingIter<S> {
+    /// Dropped at its end, after which a stream must not be polled.
+    stream: Option<Pin<Box<S>>>,
+    was_cancelled: bool,
+}
+
+impl<S: Stream> Iterator for BlockingIter<S> {
+    type Item = Result<S::Item, Cancelled>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let stream = self.stream.as_mut()?;
+        let next = block_on(poll_fn(|context| stream.as_mut().poll_next(context))).transpose();
+        let is_cancelled = matches!(next, Some(Err(_)));
+        if next.is_none() {
+            self.stream = None;
+        }
+        let is_repeat = std::mem::replace(&mut self.was_cancelled, is_cancelled) && is_cancelled;
+        next.filter(|_| !is_repeat)
+    }
+}
+
+impl<S> fmt::Debug for BlockingIter<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BlockingIter").field("has_ended", &self.stream.is_none()).finish()
+    }
+}
+
+/// Wakes a thread in `block_on`. The thread's own waker is not enough: a poll that waits for
+/// something else may use its wake-up up.
+struct Blocker {
+    is_woken: AtomicBool,
+    thread: Waker,
+}
+
+impl Blocker {
+    #[inline]
+    fn new() -> Arc<Self> {
+        Arc::new(Self { is_woken: AtomicBool::new(false), thread: waker() })
+    }
+
+    #[inline]
+    fn run<F: Future>(self: Arc<Self>, future: F) -> Result<F::Output, Cancelled> {
+        checkpoint()?;
+        let (mut future, waker) = (pin!(future), Waker::from(self.clone()));
+        loop {
+            if let Poll::Ready(output) =
+                future.as_mut().poll(&mut task::Context::from_waker(&waker))
+            {
+                return Ok(output);
+            }
+            // A future that has woken itself wants to let others run.
+            if self.is_woken.load(Acquire) {
+                yield_now()?;
+            }
+            while !self.is_woken.swap(false, AcqRel) {
+                park(WaitKind::Future.wait())?;
+            }
+        }
+    }
+}
+
+impl Wake for Blocker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.is_woken.swap(true, AcqRel) {
+            self.thread.wake_by_ref();
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Futures that are done from the start, and futures with a thread of their own.
+
+use std::panic::Location;
+use std::time::Duration;
+
+use super::chain::Chain;
+use super::ends::Source;
+use super::handle::VCompletableFuture;
+use super::stage::{Step, Value};
+use crate::engine::{self, Bindings, Moment, Plan, Site, Start, Unstarted};
+use crate::error::{BoxError, Error};
+use crate::lowlevel::{WaitKind, park};
+
+impl<T: Send + 'static> VCompletableFuture<T> {
+    /// A future that has this value already.
+    #[inline]
+    #[track_caller]
+    #[doc(alias("completedFuture", "completedStage"))]
+    pub fn completed(value: T) -> Self {
+        Self::of(Chain::finished(Location::caller(), Ok(Value::new(value))))
+    }
+
+    /// A future that has failed already, with an error or a message.
+    #[track_caller]
+    #[doc(alias("failedFuture", "failedStage"))]
+    pub fn failed(error: impl Into<BoxError>) -> Self {
+        Self::of(Chain::finished(Location::caller(), Err(Error::new(error))))
+    }
+
+    /// Starts `f` on a new virtual thread, where it may wait as it likes.
+    ///
+    /// It sees the caller's scoped values, but not the caller's cancellation or deadline. If the
+    /// future is cancelled before the thread starts, `f` never runs.
+    ///
+    /// ```
+    /// let answer = loomlet::VCompletableFuture::supply_async(|| Ok("42".parse::<u8>()?));
+    /// assert_eq!(answer.join()?, 42);
+    /// # Ok::<(), loomlet::Error>(())
+    /// ```
+    #[inline]
+    #[track_caller]
+    #[doc(alias("supplyAsync", "completeAsync"))]
+    pub fn supply_async(f: impl FnOnce() -> Result<T, BoxError> + Send + 'static) -> Self {
+        let (thread, future) = Self::prepare(Plan::new(), (), || f().map_err(Error::new));
+        thread.start();
+        future
+    }
+
+    /// Like [`supply_async`](Self::supply_async), but `f` starts no sooner than `delay` from now.
+    #[track_caller]
+    #[doc(alias = "delayedExecutor")]
+    pub fn supply_after(
+        delay: Duration,
+        f: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
+    ) -> Self {
+        let start = Moment::after(delay);
+        let (thread, future) = Self::timer(Location::caller(), start, || f().map_err(Error::new));
+        thread.start();
+        future
+    }
+
+    /// Makes a thread that runs `f` at `start`. It ends early if the future is cancelled.
+    pub(super) fn timer(
+        site: Site,
+        start: Moment,
+        f: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> (Unstarted, Self) {
+        Self::prepare(Plan::at(site), (), move || {
+            while !start.has_passed() {
+                park(WaitKind::Sleep.wait().until(start))?;
+            }
+            engine::check()?;
+            f()
+        })
+    }
+
+    /// Makes a thread that runs `f`, then any stages that wait for it, and then drops `guard`.
+    #[inline]
+    pub(crate) fn prepare(
+        plan: Plan,
+        guard: impl Send + 'static,
+        f: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> (Unstarted, Self) {
+        let chain = Chain::new(plan.site, Source::Runner);
+        let (future, bindings) = (Self::of(chain.clone()), Bindings::current());
+        let thread = Plan { inherits_span: true, ..plan }.detached(move |start: Start| {
+            let _guard = guard;
+            chain.begin(move || {
+                Step::of(&bindings, || match start.and_then(|()| engine::check()) {
+                    Ok(()) => Step::ready(f()),
+                    Err(cancelled) => Step::Ready(Err(cancelled.into())),
+                })
+            });
+        });
+        (thread, future)
+    }
+}
+
+impl VCompletableFuture<()> {
+    /// Like [`supply_async`](Self::supply_async), for work that returns nothing.
+    #[inline]
+    #[track_caller]
+    #[doc(alias = "runAsync")]
+    pub fn run_async(f: impl FnOnce() + Send + 'static) -> Self {
+        Self::supply_async(|| {
+            f();
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! What a chain is tied to at each end: where its outcome comes from, and where it goes.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::chain::Chain;
+use super::stage::Outcome;
+use super::trampoline;
+use crate::engine::Site;
+use crate::error::CancelReason;
+
+/// Work that a chain waits for.
+pub(super) trait Upstream: Send + Sync {
+    fn cancel(&self, reason: CancelReason);
+
+    /// Says that the chain waits no more, though the work may go on.
+    fn abandon(&self) {}
+}
+
+#[derive(Default)]
+pub(super) enum Source {
+    /// The chain's own thread or stage, or nothing any more.
+    #[default]
+    Runner,
+    /// A promise, and whoever waits for it to be abandoned.
+    Promise(Option<Waker>),
+    Upstream(Arc<dyn Upstream>),
+}
+
+impl Source {
+    pub(super) fn cancel(self, reason: CancelReason) {
+        match self {
+            Self::Upstream(upstream) => upstream.cancel(reason),
+            other => other.abandon(),
+        }
+    }
+
+    /// What to call [`abandon`](Self::abandon) on, once the chain's lock is let go.
+    #[inline]
+    pub(super) fn for_abandoning(&mut self) -> Self {
+        match self {
+            Self::Runner => Self::Runner,
+            Self::Promise(waker) => Self::Promise(waker.take()),
+            Self::Upstream(upstream) => Self::Upstream(upstream.clone()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn abandon(self) {
+        match self {
+            Self::Runner | Self::Promise(None) => {}
+            Self::Promise(Some(waker)) => waker.wake(),
+            Self::Upstream(upstream) => trampoline::run(move || upstream.abandon()),
+        }
+    }
+}
+
+/// Something other than a chain that takes chains' outcomes.
+pub(super) trait Sink: Send + Sync {
+    /// Takes the outcome of input `index`, which was started at `site`.
+    fn accept(self: Arc<Self>, index: usize, outcome: Outcome, site: Site);
+}
+
+#[derive(Default)]
+pub(super) enum Consumer {
+    #[default]
+    Nobody,
+    /// The user's future, and whoever waits on it.
+    Handle(Option<Waker>),
+    Chain(Arc<Chain>),
+    Sink(Arc<dyn Sink>, usize),
+}
+
+impl Consumer {
+    /// Whether the outcome moves to this consumer. Otherwise it stays in the chain until it is read.
+    #[inline]
+    pub(super) fn takes_outcome(&self) -> bool {
+        matches!(self, Self::Chain(_) | Self::Sink(..))
+    }
+
+    #[inline]
+    pub(super) fn notify(self, outcome: Option<Outcome>, site: Site) {
+        match (self, outcome) {
+            (Self::Handle(Some(waker)), _) => waker.wake(),
+            (Self::Chain(chain), Some(outcome)) => chain.resume(outcome),
+            (Self::Sink(sink, index), Some(outcome)) => sink.accept(index, outcome, site),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Waiting for several chains under one rule.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use super::chain::Chain;
+use super::ends::{Consumer, Sink, Source, Upstream};
+use super::stage::{Outcome, discard};
+use super::trampoline::contain;
+use crate::engine::Site;
+use crate::error::CancelReason;
+use crate::shim::Lock;
+use crate::unhandled::report;
+
+/// How the outcomes of several inputs make one.
+pub(super) struct Rule {
+    /// Whether this outcome is the result, so that the other inputs are not needed.
+    pub(super) decides: fn(&Outcome) -> bool,
+    /// Why those are then cancelled.
+    pub(super) reason: CancelReason,
+    /// The result if none decides, from all the outcomes and the index of the earliest.
+    pub(super) otherwise: fn(Outcomes, usize, Site) -> Outcome,
+    /// Whether inputs are expected to fail, so that their unread errors are no news.
+    pub(super) forgives: bool,
+}
+
+/// In the order of the inputs.
+pub(super) type Outcomes = std::iter::Flatten<std::vec::IntoIter<Option<Outcome>>>;
+
+struct Gather {
+    rule: Rule,
+    site: Site,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Whoever takes this concludes.
+    output: Option<Arc<Chain>>,
+    inputs: Vec<Arc<Chain>>,
+    /// Unknown until every input is attached.
+    expected: Option<usize>,
+    arrived: usize,
+    earliest: Option<usize>,
+    outcomes: Vec<Option<Outcome>>,
+}
+
+impl Rule {
+    /// A chain that gets the outcome which this rule makes of `inputs`.
+    pub(super) fn gather(self, site: Site, inputs: impl Iterator<Item = Arc<Chain>>) -> Arc<Chain> {
+        let (output, size) = (Chain::new(site, Source::Runner), inputs.size_hint().0);
+        let state = State {
+            output: Some(output.clone()),
+            inputs: Vec::with_capacity(size),
+            outcomes: Vec::with_capacity(size),
+            ..State::default()
+        };
+        let gather = Arc::new(Gather { rule: self, site, state: Lock::new(state) });
+
+        let mut count = 0;
+        for input in inputs {
+            input.deliver_to(Consumer::Sink(gather.clone(), count));
+            count += 1;
+            let mut state = gather.state.lock();
+            if state.output.is_some() {
+                state.inputs.push(input);
+            } else {
+                drop(state);
+                input.cancel(gather.rule.reason);
+            }
+        }
+        let mut state = gather.state.lock();
+        state.expected = Some(count);
+        if state.is_complete() {
+            let state = take(&mut *{ state });
+            gather.conclude(state, None, gather.rule.reason);
+        } else {
+            drop(state);
+            output.set_upstream(gather);
+        }
+        output
+    }
+}
+
+impl State {
+    fn is_complete(&self) -> bool {
+        self.expected == Some(self.arrived)
+    }
+}
+
+impl Gather {
+    /// Cancels the inputs that are still out, and completes the output if `state` has it.
+    fn conclude(&self, state: State, decisive: Option<Outcome>, reason: CancelReason) {
+        let is_complete = state.is_complete();
+        let State { output, inputs, earliest, outcomes, .. } = state;
+        if !is_complete {
+            inputs.into_iter().for_each(|input| _ = input.cancel(reason));
+        }
+        let outcomes = outcomes.into_iter().flatten();
+        let result = if is_complete && decisive.is_none() && output.is_some() {
+            Some((self.rule.otherwise)(outcomes, earliest.unwrap_or(0), self.site))
+        } else {
+            outcomes.for_each(|unread| self.let_go(unread, self.site));
+            decisive
+        };
+        if let Some((output, result)) = output.zip(result) {
+            output.resume(result);
+        }
+    }
+
+    fn let_go(&self, unread: Outcome, site: Site) {
+        match unread {
+            Err(error) if !self.rule.forgives => report(&error, site),
+            Err(_) => discard(unread, site),
+            Ok(value) => contain(|| drop(value)),
+        }
+    }
+}
+
+impl Sink for Gather {
+    fn accept(self: Arc<Self>, index: usize, outcome: Outcome, site: Site) {
+        let mut state = self.state.lock();
+        if state.output.is_none() {
+            drop(state);
+            return self.let_go(outcome, site);
+        }
+        state.arrived += 1;
+        let mut decisive = None;
+        if (self.rule.decides)(&outcome) {
+            decisive = Some(outcome);
+        } else {
+            if state.outcomes.len() <= index {
+                state.outcomes.resize_with(index + 1, || None);
+            }
+            state.outcomes[index] = Some(outcome);
+            state.earliest.get_or_insert(index);
+        }
+        if decisive.is_some() || state.is_complete() {
+            let state = take(&mut *{ state });
+            self.conclude(state, decisive, self.rule.reason);
+        }
+    }
+}
+
+impl Upstream for Gather {
+    fn cancel(&self, reason: CancelReason) {
+        let state = take(&mut *self.state.lock());
+        self.conclude(State { output: None, ..state }, None, reason);
+    }
+}

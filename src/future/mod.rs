@@ -1,0 +1,26 @@
+//! Completable futures, and the bridge to async Rust.
+//!
+//! Start at [`VCompletableFuture`] for futures, and at [`block_on`] for async code.
+
+mod alarm;
+mod block_on;
+mod cancel_on_drop;
+mod chain;
+mod combine;
+mod create;
+mod ends;
+mod gather;
+mod handle;
+mod promise;
+mod shared;
+mod stage;
+mod then;
+mod trampoline;
+
+pub use block_on::{BlockingIter, block_on, block_on_stream};
+pub use cancel_on_drop::CancelOnDrop;
+pub(crate) use handle::Hold;
+pub use handle::{FutureState, VCompletableFuture};
+pub use promise::{BrokenPromise, Promise};
+pub use shared::SharedFuture;
+pub(crate) use stage::{Job, Venue};

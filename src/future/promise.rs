@@ -1,0 +1,125 @@
+//! The completing half of a future.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use super::chain::Chain;
+use super::ends::Source;
+use super::handle::VCompletableFuture;
+use super::stage::{Outcome, Value};
+use crate::engine::Plan;
+use crate::error::{BoxError, Cancelled, Error};
+use crate::lowlevel::{WaitKind, checkpoint, wait_for};
+
+/// The right to complete a future, once, from any thread. Dropping it fails the future with
+/// [`BrokenPromise`], so a future never stays pending by accident.
+///
+/// ```
+/// use loomlet::VCompletableFuture;
+///
+/// let (promise, future) = VCompletableFuture::pending();
+/// std::thread::spawn(move || promise.complete("done"));
+/// assert_eq!(future.join()?, "done");
+/// # Ok::<(), loomlet::Error>(())
+/// ```
+pub struct Promise<T> {
+    chain: Option<Arc<Chain>>,
+    _value: PhantomData<fn(T) -> T>,
+}
+
+/// The failure of a future whose [`Promise`] was dropped. It comes inside [`Error::Failed`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the promise was dropped before it was kept; call `complete` or `fail` on every path")]
+#[non_exhaustive]
+pub struct BrokenPromise;
+
+impl<T: Send + 'static> VCompletableFuture<T> {
+    /// A future with no work of its own, and the [`Promise`] that completes it.
+    #[inline]
+    #[track_caller]
+    #[doc(alias("new", "newIncompleteFuture"))]
+    pub fn pending() -> (Promise<T>, Self) {
+        let chain = Chain::new(Location::caller(), Source::Promise(None));
+        (Promise { chain: Some(chain.clone()), _value: PhantomData }, Self::of(chain))
+    }
+}
+
+impl<T: Send + 'static> Promise<T> {
+    /// Gives the future its value, and runs the stages that wait for it on this thread. If the future
+    /// has been cancelled, the value is dropped.
+    #[inline]
+    pub fn complete(self, value: T) {
+        self.settle(Ok(value));
+    }
+
+    /// Fails the future with an error or a message.
+    #[doc(alias = "completeExceptionally")]
+    pub fn fail(self, error: impl Into<BoxError>) {
+        self.settle(Err(Error::new(error)));
+    }
+
+    /// [Completes](Self::complete) or [fails](Self::fail) the future.
+    #[inline]
+    pub fn settle(mut self, outcome: Result<T, Error>) {
+        if let Some(chain) = self.chain.take() {
+            deliver(chain, outcome.map(Value::new));
+        }
+    }
+}
+
+impl<T> Promise<T> {
+    /// Whether nobody waits any more: the future was cancelled, or dropped with no stage attached.
+    pub fn is_abandoned(&self) -> bool {
+        self.chain().poll_abandoned(None).is_ready()
+    }
+
+    /// Waits until the promise [is abandoned](Self::is_abandoned).
+    ///
+    /// # Cancellation
+    ///
+    /// Fails if the caller is cancelled first, which leaves the promise as it was.
+    pub fn wait_abandoned(&mut self) -> Result<(), Cancelled> {
+        checkpoint()?;
+        wait_for(WaitKind::Future.wait(), |waker| self.chain().poll_abandoned(Some(waker)))
+    }
+
+    /// The form of [`wait_abandoned`](Self::wait_abandoned) for async code.
+    pub fn poll_abandoned(&mut self, context: &mut task::Context<'_>) -> Poll<()> {
+        self.chain().poll_abandoned(Some(context.waker()))
+    }
+
+    fn chain(&self) -> &Chain {
+        self.chain.as_ref().expect("only consuming the promise takes the chain")
+    }
+}
+
+/// Stages do not run during unwinding, where they would poison every std lock that they touch.
+#[inline]
+fn deliver(chain: Arc<Chain>, outcome: Outcome) {
+    if std::thread::panicking() {
+        let plan = Plan { inherits_locals: false, ..Plan::at(chain.site) };
+        plan.detached(|_| chain.resume(outcome)).start();
+    } else {
+        chain.resume(outcome);
+    }
+}
+
+impl<T> Drop for Promise<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(chain) = self.chain.take()
+            && chain.poll_abandoned(None).is_pending()
+        {
+            deliver(chain, Err(Error::new(BrokenPromise)));
+        }
+    }
+}
+
+impl<T> fmt::Debug for Promise<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Promise").field("is_abandoned", &self.is_abandoned()).finish()
+    }
+}

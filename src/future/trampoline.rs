@@ -1,0 +1,70 @@
+//! Keeps the stack shallow when one completion or cancel sets off the next.
+//!
+//! Calls nest up to a fixed depth. A deeper one is queued, and run by the call around it once that
+//! has done its own work. If the thread waits before then, it may be waiting for that very work, so
+//! a new thread takes the queue over. Running it in the midst of the wait would nest without bound,
+//! and could put the thread in line for a lock behind itself.
+
+use std::collections::VecDeque;
+
+use crate::engine::{Context, Errand, Errands, Plan};
+use crate::error::{catch, discard_panic};
+
+const MAX_DEPTH: usize = 8;
+
+/// Runs `job` now if the stack allows, and otherwise soon.
+#[inline]
+pub(super) fn run(job: impl FnOnce() + Send + 'static) {
+    Context::with(|context| {
+        let errands = &context.errands;
+        let depth = errands.depth.get();
+        if depth == MAX_DEPTH {
+            return defer(Box::new(job));
+        }
+        errands.depth.set(depth + 1);
+        contain(job);
+        if errands.before_wait.get().is_some() {
+            catch_up(errands, depth);
+        }
+        errands.depth.set(depth);
+    });
+}
+
+/// Queues `job` behind the call of [`run`] that is in progress.
+#[cold]
+pub(super) fn defer(job: Errand) {
+    with_queue(|queue| queue.push_back(job));
+}
+
+/// Runs `f`, which may reach a user's destructor or waker. Its panic has been printed, and must not
+/// break off the completion of other futures.
+#[inline]
+pub(super) fn contain(f: impl FnOnce()) {
+    catch(f).unwrap_or_else(discard_panic);
+}
+
+fn with_queue(change: impl FnOnce(&mut VecDeque<Errand>)) {
+    Context::with(|Context { errands, .. }| {
+        errands.before_wait.set(Some(hand_over));
+        let mut queues = errands.queues.borrow_mut();
+        queues.resize_with(MAX_DEPTH, VecDeque::new);
+        change(&mut queues[errands.depth.get() - 1]);
+    });
+}
+
+#[cold]
+fn catch_up(errands: &Errands, level: usize) {
+    let next = || errands.queues.borrow_mut().get_mut(level)?.pop_front();
+    std::iter::from_fn(next).for_each(contain);
+    if level == 0 {
+        errands.before_wait.set(None);
+        errands.queues.take();
+    }
+}
+
+fn hand_over(errands: &Errands) {
+    for jobs in errands.queues.take().into_iter().filter(|jobs| !jobs.is_empty()) {
+        let plan = Plan { inherits_locals: false, ..Plan::new() };
+        plan.detached(|_| run(|| with_queue(|queue| *queue = jobs))).start();
+    }
+}
