@@ -6,16 +6,19 @@ use std::rc::Rc;
 
 use once_cell::sync::Lazy;
 
+use super::carrier::Carrier;
 use super::config::{InvalidSetting, Settings};
 use super::fiber;
 use super::spawner::Spawner;
-use crate::platform::{self, Stack, StackPool};
+use crate::platform::{self, SignalStack, Stack, StackPool};
 
 /// A pool is trimmed when its idle stacks outnumber its loans by this many.
 const SLACK: usize = 32;
 
 thread_local! {
     static POOLS: RefCell<Vec<Lender>> = const { RefCell::new(Vec::new()) };
+    /// std's is too small to name an overflow on. Carriers have one already.
+    static SIGNAL_STACK: Option<SignalStack> = SignalStack::install().ok();
 }
 
 /// The pool that a stack goes back to. Each loan holds one.
@@ -45,6 +48,9 @@ impl Lender {
     #[cold]
     fn new(size: usize) -> Self {
         platform::on_fault(fiber::explain_overflow);
+        if Carrier::with(|carrier| carrier.is_none()) {
+            _ = SIGNAL_STACK.try_with(|_| ());
+        }
         Self(Rc::new(RefCell::new(StackPool::keeping_guards(size))))
     }
 

@@ -77,7 +77,7 @@ pub(crate) fn write_and_abort(message: &[u8]) -> ! {
 /// A stack for this OS thread's signal handlers, which cannot run on one that has overflowed.
 pub(crate) struct SignalStack {
     previous: libc::stack_t,
-    _memory: Mapping,
+    memory: Mapping,
 }
 
 impl SignalStack {
@@ -94,14 +94,20 @@ impl SignalStack {
         if unsafe { libc::sigaltstack(&raw const ours, &raw mut previous) } != 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok(Self { previous, _memory: memory })
+        Ok(Self { previous, memory })
     }
 }
 
 impl Drop for SignalStack {
     fn drop(&mut self) {
-        // SAFETY: this value is not `Send`, and its owners drop it before the thread's own signal
-        // stack, which std frees when the thread ends.
-        unsafe { libc::sigaltstack(&raw const self.previous, ptr::null_mut()) };
+        let mut current = self.previous;
+        // SAFETY: this value is not `Send`. std takes any signal stack away before it frees its own,
+        // so while ours is still in place the previous one is still mapped.
+        unsafe {
+            libc::sigaltstack(ptr::null(), &raw mut current);
+            if current.ss_sp.addr() == self.memory.start() + Self::GUARD {
+                libc::sigaltstack(&raw const self.previous, ptr::null_mut());
+            }
+        }
     }
 }
