@@ -6,6 +6,8 @@ compile_error!("loomlet needs a 64-bit target, to have address space for its sta
 mod blocking;
 mod cancel;
 pub mod channel;
+#[cfg(doctest)]
+mod compile_fail;
 pub mod continuation;
 pub mod diagnostics;
 mod engine;

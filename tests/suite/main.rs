@@ -2,4 +2,15 @@
 
 mod common;
 
+mod auto_traits;
+mod cancellation;
+mod continuations;
+mod per_thread;
+mod policies;
+mod runtimes;
+mod scoped_values;
+mod scopes;
+mod semaphore;
 mod simulation;
+mod stacks;
+mod threads;

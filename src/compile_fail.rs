@@ -1,0 +1,181 @@
+//! Programs that must not compile. Each has a twin that does, so that a typo cannot pass for proof.
+
+/// A fork cannot borrow what dies with the scope's body.
+///
+/// ```compile_fail,E0373
+/// loomlet::scope(|s| -> Result<(), loomlet::Error> {
+///     let local = String::new();
+///     s.fork(|| Ok(local.len()));
+///     Ok(())
+/// }).unwrap();
+/// ```
+///
+/// ```
+/// loomlet::scope(|s| -> Result<(), loomlet::Error> {
+///     let local = String::new();
+///     s.fork(move || Ok(local.len()));
+///     Ok(())
+/// }).unwrap();
+/// ```
+struct EscapingBorrow;
+
+/// A subtask's handle cannot leave its scope.
+///
+/// ```compile_fail,E0521
+/// let mut kept = None;
+/// loomlet::scope(|s| -> Result<(), loomlet::Error> {
+///     kept = Some(s.fork(|| Ok(1)));
+///     Ok(())
+/// }).unwrap();
+/// ```
+///
+/// ```
+/// let mut kept = None;
+/// loomlet::scope(|s| -> Result<(), loomlet::Error> {
+///     kept = Some(s.fork(|| Ok(1)).join());
+///     Ok(())
+/// }).unwrap();
+/// ```
+struct EscapingSubtask;
+
+/// What a fork borrows stays borrowed until the scope ends, whatever happens to its handle.
+///
+/// ```compile_fail,E0506
+/// let (mut lent, mut other) = (0, 0);
+/// loomlet::scope(|s| -> Result<(), loomlet::Error> {
+///     std::mem::forget(s.fork(|| Ok(lent + 1)));
+///     lent = 1;
+///     Ok(())
+/// }).unwrap();
+/// ```
+///
+/// ```
+/// let (mut lent, mut other) = (0, 0);
+/// loomlet::scope(|s| -> Result<(), loomlet::Error> {
+///     std::mem::forget(s.fork(|| Ok(lent + 1)));
+///     other = 1;
+///     Ok(())
+/// }).unwrap();
+/// ```
+struct ForgottenSubtask;
+
+/// A fork cannot capture an `Rc`.
+///
+/// ```compile_fail,E0277
+/// let shared = std::rc::Rc::new(1);
+/// loomlet::scope(|s| s.fork(|| Ok(*shared)).join()).unwrap();
+/// ```
+///
+/// ```
+/// let shared = std::sync::Arc::new(1);
+/// loomlet::scope(|s| s.fork(|| Ok(*shared)).join()).unwrap();
+/// ```
+struct RcInFork;
+
+/// A fork cannot return an `Rc`.
+///
+/// ```compile_fail,E0277
+/// loomlet::scope(|s| s.fork(|| Ok(std::rc::Rc::new(1))).join()).unwrap();
+/// ```
+///
+/// ```
+/// loomlet::scope(|s| s.fork(|| Ok(std::sync::Arc::new(1))).join()).unwrap();
+/// ```
+struct RcFromFork;
+
+/// A fork cannot fail with an `Rc`.
+///
+/// ```compile_fail,E0277
+/// struct Fault(Option<std::rc::Rc<u8>>);
+/// impl From<loomlet::Cancelled> for Fault {
+///     fn from(_: loomlet::Cancelled) -> Self { Self(None) }
+/// }
+/// let _ = loomlet::scope(|s| -> Result<(), Fault> { Ok(s.fork(|| Ok(())).join()?) });
+/// ```
+///
+/// ```
+/// struct Fault(Option<std::sync::Arc<u8>>);
+/// impl From<loomlet::Cancelled> for Fault {
+///     fn from(_: loomlet::Cancelled) -> Self { Self(None) }
+/// }
+/// let _ = loomlet::scope(|s| -> Result<(), Fault> { Ok(s.fork(|| Ok(())).join()?) });
+/// ```
+struct RcInError;
+
+/// A spawned thread cannot borrow.
+///
+/// ```compile_fail,E0373
+/// let local = String::new();
+/// loomlet::spawn(|| local.len());
+/// ```
+///
+/// ```
+/// let local = String::new();
+/// loomlet::spawn(move || local.len());
+/// ```
+struct BorrowInSpawn;
+
+/// A scoped value cannot be a `const`, which has no one address.
+///
+/// ```compile_fail,E0716
+/// const KEY: loomlet::ScopedValue<u8> = loomlet::ScopedValue::new();
+/// KEY.run(1, || ());
+/// ```
+///
+/// ```
+/// static KEY: loomlet::ScopedValue<u8> = loomlet::ScopedValue::new();
+/// KEY.run(1, || ());
+/// ```
+struct ConstScopedValue;
+
+/// An inheritable variable cannot hold an `Rc`.
+///
+/// ```compile_fail,E0277
+/// loomlet::inheritable_per_thread!(static SHARED: std::rc::Rc<u8> = 1.into());
+/// ```
+///
+/// ```
+/// loomlet::per_thread!(static SHARED: std::rc::Rc<u8> = 1.into());
+/// ```
+struct InheritedRc;
+
+/// A continuation is not `Send`.
+///
+/// ```compile_fail,E0277
+/// let continuation: loomlet::Continuation = loomlet::Continuation::new(|_, ()| ());
+/// loomlet::spawn(move || drop(continuation));
+/// ```
+///
+/// ```
+/// let continuation: loomlet::Continuation = loomlet::Continuation::new(|_, ()| ());
+/// loomlet::shield(move || drop(continuation));
+/// ```
+struct SendContinuation;
+
+/// A continuation cannot borrow, as it could be forgotten.
+///
+/// ```compile_fail,E0373
+/// let local = String::new();
+/// let _ = loomlet::Continuation::<(), (), _>::new(|_, ()| local.len());
+/// ```
+///
+/// ```
+/// let local = String::new();
+/// let _ = loomlet::Continuation::<(), (), _>::new(move |_, ()| local.len());
+/// ```
+struct BorrowInContinuation;
+
+/// A subtask cannot use a yielder.
+///
+/// ```compile_fail,E0277
+/// let _ = loomlet::Continuation::new(|yielder: loomlet::continuation::Yielder, ()| {
+///     loomlet::scope(|s| s.fork(|| yielder.suspend(())).join())
+/// });
+/// ```
+///
+/// ```
+/// let _ = loomlet::Continuation::new(|yielder: loomlet::continuation::Yielder, ()| {
+///     loomlet::scope(|s| yielder.suspend(()))
+/// });
+/// ```
+struct YielderInFork;
