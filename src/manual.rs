@@ -7,3 +7,6 @@ macro_rules! page {
         mod $name {}
     };
 }
+page!(cancellation, "docs/cancellation.md");
+page!(scopes, "docs/scopes.md");
+page!(threads, "docs/threads.md");
