@@ -10,7 +10,9 @@ use crate::channel::{self, RecvError, Sender};
 use crate::error::CancelReason::Requested;
 use crate::error::Cancelled;
 use crate::lowlevel::checkpoint;
-use crate::scope::scope;
+use crate::scope::{Scope, scope};
+use crate::shim::Lock;
+use crate::thread::is_virtual;
 
 /// Runs `f` on each item, each on a virtual thread of its own and at most `limit` at once, and gives
 /// the results in the order of the items.
@@ -140,12 +142,13 @@ where
     assert!(limit > 0, "a concurrency limit of 0 would let nothing run; use 1 or more");
     let (f, (sender, finished)) = (&f, &channel::unbounded());
     let (mut items, mut in_flight) = (items.into_iter().fuse(), 0);
+    let (run, batch) = (&|item| report(f(item), sender), &Lock::new(Vec::new()));
     scope(|s| {
         let mut next = || -> Result<Option<T>, Cancelled> {
             while in_flight < limit {
                 checkpoint()?;
                 let Some(item) = items.next() else { break };
-                s.fork(move || report(f(item), sender));
+                start(s, item, run, batch);
                 in_flight += 1;
             }
             if in_flight == 0 {
@@ -169,6 +172,34 @@ where
         }
         Ok(value)
     })
+}
+
+/// Has a subtask `run` the item.
+///
+/// A fork from an OS thread costs many times one from a carrier. So there, items gather in `batch`
+/// until a carrier gets to the first one's subtask, which forks the others.
+#[inline]
+fn start<'scope, A: Send, E: Send>(
+    scope: &'scope Scope<'scope, '_, E>,
+    item: A,
+    run: &'scope (impl Fn(A) -> Result<(), E> + Sync),
+    batch: &'scope Lock<Vec<A>>,
+) {
+    if is_virtual() {
+        scope.fork(move || run(item));
+        return;
+    }
+    let mut gathered = batch.lock();
+    gathered.push(item);
+    if gathered.len() == 1 {
+        drop(gathered);
+        scope.fork(move || {
+            let mut items = std::mem::take(&mut *batch.lock()).into_iter();
+            let first = items.next();
+            items.for_each(|item| drop(scope.fork(move || run(item))));
+            first.map_or(Ok(()), run)
+        });
+    }
 }
 
 /// Sends a value to the consumer, and leaves an error to the scope. A scope ignores the error of a

@@ -6,8 +6,7 @@ use std::pin::pin;
 
 use super::error::{RecvError, TryRecvError};
 use super::shared::{End, Place, unlock_and_wake};
-use super::slot::Slot;
-use super::state::Side;
+use super::state::{Side, Waiter};
 use crate::error::Cancelled;
 use crate::lowlevel::{checkpoint, waker};
 
@@ -39,7 +38,7 @@ impl<T> Receiver<T> {
             Err(TryRecvError::Closed) => return Err(RecvError::Closed),
             Err(TryRecvError::Empty) => {}
         }
-        let slot = pin!(Slot::new());
+        let slot = pin!(Waiter::slot(None));
         let mut place = Place::new(&self.0.channel, Side::Receive, slot);
         place.enlist(state, waker(), None);
         place.wait()?;

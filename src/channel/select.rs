@@ -11,7 +11,7 @@ use super::receiver::Receiver;
 use super::sender::Sender;
 use super::shared::Place;
 use super::slot::Slot;
-use super::state::{Choice, Side};
+use super::state::{Choice, Side, Waiter};
 use crate::error::Cancelled;
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
 
@@ -50,7 +50,7 @@ impl<'a, R> Select<'a, R> {
         receiver: &'a Receiver<T>,
         then: impl FnOnce(Result<T, RecvError>) -> R + 'a,
     ) -> Self {
-        let place = Place::new(&receiver.0.channel, Side::Receive, Box::pin(Slot::new()));
+        let place = Place::new(&receiver.0.channel, Side::Receive, Box::pin(Waiter::slot(None)));
         self.cases.push(Box::new(Receiving { receiver, place, then }));
         self
     }
@@ -64,7 +64,7 @@ impl<'a, R> Select<'a, R> {
         then: impl FnOnce(Result<(), SendError<T>>) -> R + 'a,
     ) -> Self {
         if item.is_some() {
-            let place = Place::new(&sender.0.channel, Side::Send, Box::pin(Slot::new()));
+            let place = Place::new(&sender.0.channel, Side::Send, Box::pin(Waiter::slot(None)));
             self.cases.push(Box::new(Sending { sender, item, place, then }));
         }
         self
@@ -147,7 +147,7 @@ trait Case<R> {
     fn finish(self: Box<Self>) -> R;
 }
 
-type BoxedPlace<'a, T> = Place<'a, T, Box<Slot<T>>>;
+type BoxedPlace<'a, T> = Place<'a, T, Box<Slot<Waiter<T>>>>;
 
 fn enlist<T>(place: &mut BoxedPlace<'_, T>, choice: &Arc<Choice>) -> bool {
     let state = place.channel.lock();

@@ -7,8 +7,7 @@ use std::task::Poll;
 
 use super::error::{SendError, TrySendError};
 use super::shared::{End, Place, unlock_and_wake};
-use super::slot::Slot;
-use super::state::Side;
+use super::state::{Side, Waiter};
 use crate::lowlevel::{checkpoint, waker};
 
 /// Sends items into a [channel](super). Clone it, or share it by reference, for many senders.
@@ -41,9 +40,8 @@ impl<T> Sender<T> {
             Err(TrySendError::Closed(item)) => return Err(SendError::Closed(item)),
             Err(TrySendError::Full(item)) => item,
         };
-        let slot = pin!(Slot::new());
+        let slot = pin!(Waiter::slot(Some(item)));
         let mut place = Place::new(&self.0.channel, Side::Send, slot);
-        *place.item() = Some(item);
         place.enlist(state, waker(), None);
         match (place.wait(), place.item().take()) {
             (_, None) => Ok(()),
@@ -71,7 +69,7 @@ impl<T> Sender<T> {
     /// Regions do not reach it. Dropping the future drops the item, unless that has been sent.
     pub async fn send_async(&self, item: T) -> Result<(), SendError<T>> {
         let Err(refused) = self.try_send(item) else { return Ok(()) };
-        let slot = pin!(Slot::new());
+        let slot = pin!(Waiter::slot(None));
         let mut place = Place::new(&self.0.channel, Side::Send, slot);
         let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
         {
@@ -85,7 +83,9 @@ impl<T> Sender<T> {
                 }
             }
         }
-        poll_fn(|context| match place.renew(context.waker()) {
+        // This poll's waker is in place already.
+        let mut is_first = true;
+        poll_fn(|context| match std::mem::take(&mut is_first) || place.renew(context.waker()) {
             true => Poll::Pending,
             false => Poll::Ready(place.item().take().map(SendError::Closed).map_or(Ok(()), Err)),
         })

@@ -82,14 +82,14 @@ impl<T> Drop for End<T> {
 /// One operation's slot, and its place in line while that is lent. Dropping it leaves the line.
 ///
 /// Afterwards the slot tells what happened: a served sender's is empty, a served receiver's full.
-pub(super) struct Place<'a, T, S: DerefMut<Target = Slot<T>>> {
+pub(super) struct Place<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> {
     pub(super) channel: &'a Channel<T>,
     pub(super) side: Side,
     ticket: Ticket,
     slot: Pin<S>,
 }
 
-impl<'a, T, S: DerefMut<Target = Slot<T>>> Place<'a, T, S> {
+impl<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> Place<'a, T, S> {
     #[inline(always)]
     pub(super) fn new(channel: &'a Channel<T>, side: Side, slot: Pin<S>) -> Self {
         Self { channel, side, ticket: Ticket(0), slot }
@@ -97,7 +97,7 @@ impl<'a, T, S: DerefMut<Target = Slot<T>>> Place<'a, T, S> {
 
     #[inline(always)]
     pub(super) fn item(&mut self) -> &mut Option<T> {
-        self.slot.as_mut().item()
+        &mut self.slot.as_mut().get().item
     }
 
     #[inline(always)]
@@ -112,9 +112,10 @@ impl<'a, T, S: DerefMut<Target = Slot<T>>> Place<'a, T, S> {
         waker: Waker,
         choice: Option<Arc<Choice>>,
     ) {
-        let waiter = Waiter { loan: self.slot.as_mut().lend(), waker, choice };
+        let waiter = self.slot.as_mut().get();
+        (waiter.waker, waiter.choice) = (Some(waker), choice);
         let watcher;
-        (self.ticket, watcher) = state.enlist(self.side, waiter);
+        (self.ticket, watcher) = state.enlist(self.side, self.slot.as_mut().lend());
         unlock_and_wake(state, watcher);
     }
 
@@ -140,7 +141,7 @@ impl<'a, T, S: DerefMut<Target = Slot<T>>> Place<'a, T, S> {
     /// Has `waker` woken in place of the last one, and says whether it is still in line.
     pub(super) fn renew(&mut self, waker: &Waker) -> bool {
         self.is_in_line() && {
-            let mut waker = waker.clone();
+            let mut waker = Some(waker.clone());
             let mut state = self.channel.lock();
             let waiter = state.line(self.side).get_mut(self.ticket);
             waiter.map(|waiter| std::mem::swap(&mut waiter.waker, &mut waker)).is_some()
@@ -148,7 +149,7 @@ impl<'a, T, S: DerefMut<Target = Slot<T>>> Place<'a, T, S> {
     }
 }
 
-impl<T, S: DerefMut<Target = Slot<T>>> Drop for Place<'_, T, S> {
+impl<T, S: DerefMut<Target = Slot<Waiter<T>>>> Drop for Place<'_, T, S> {
     #[inline(always)]
     fn drop(&mut self) {
         self.leave();
@@ -157,6 +158,5 @@ impl<T, S: DerefMut<Target = Slot<T>>> Drop for Place<'_, T, S> {
 
 #[cold]
 fn withdraw<T>(channel: &Channel<T>, side: Side, ticket: Ticket) -> bool {
-    let waiter = channel.lock().line(side).remove(ticket);
-    waiter.is_some()
+    channel.lock().line(side).remove(ticket).is_some()
 }

@@ -1,15 +1,16 @@
-//! A place for one item, which a waiter keeps in its own frame and lends to the channel.
+//! A value that a waiter keeps in its own frame and lends to the channel.
 //!
 //! Being served then needs no allocation, and noticing it needs no lock.
 //!
 //! # Invariants
 //!
-//! 1. While `is_lent` is set there is exactly one [`Loan`], and only it touches the item.
+//! 1. While `is_lent` is set there is exactly one [`Loan`], and only it touches the value.
 //! 2. A lent slot stays where it is: it is pinned, and dropping it aborts.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 use std::marker::{PhantomData, PhantomPinned};
+use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::ptr::NonNull;
 
@@ -17,7 +18,7 @@ use crate::shim::AtomicBool;
 use crate::shim::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) struct Slot<T> {
-    item: UnsafeCell<Option<T>>,
+    value: UnsafeCell<T>,
     is_lent: AtomicBool,
     _pinned: PhantomPinned,
 }
@@ -27,9 +28,9 @@ unsafe impl<T: Send> Sync for Slot<T> {}
 
 impl<T> Slot<T> {
     #[inline]
-    pub(super) fn new() -> Self {
+    pub(super) fn new(value: T) -> Self {
         let is_lent = AtomicBool::new(false);
-        Self { item: UnsafeCell::new(None), is_lent, _pinned: PhantomPinned }
+        Self { value: UnsafeCell::new(value), is_lent, _pinned: PhantomPinned }
     }
 
     #[inline]
@@ -37,12 +38,12 @@ impl<T> Slot<T> {
         self.is_lent.load(Acquire)
     }
 
-    /// The item, which must not be on loan.
+    /// The value, which must not be on loan.
     #[inline]
-    pub(super) fn item(self: Pin<&mut Self>) -> &mut Option<T> {
+    pub(super) fn get(self: Pin<&mut Self>) -> &mut T {
         assert!(!self.is_lent(), "a channel's slot was used while on loan");
         // SAFETY: invariant 1: there is no loan, and making one needs this exclusive borrow.
-        unsafe { &mut *self.item.get() }
+        unsafe { &mut *self.value.get() }
     }
 
     #[inline]
@@ -62,17 +63,27 @@ impl<T> Drop for Slot<T> {
     }
 }
 
-/// Sole use of a [`Slot`], until this is dropped. It writes items, so it is invariant in `T`.
+/// Sole use of a [`Slot`], until this is dropped. It can write, so it is invariant in `T`.
 pub(super) struct Loan<T>(NonNull<Slot<T>>, PhantomData<*mut T>);
 
-// SAFETY: invariant 1: it stands for an exclusive reference to the item.
+// SAFETY: invariant 1: it stands for an exclusive reference to the value.
 unsafe impl<T: Send> Send for Loan<T> {}
 
-impl<T> Loan<T> {
+impl<T> Deref for Loan<T> {
+    type Target = T;
+
     #[inline]
-    pub(super) fn item(&mut self) -> &mut Option<T> {
+    fn deref(&self) -> &T {
         // SAFETY: invariants 1 and 2.
-        unsafe { &mut *(*self.0.as_ptr()).item.get() }
+        unsafe { &*(*self.0.as_ptr()).value.get() }
+    }
+}
+
+impl<T> DerefMut for Loan<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: invariants 1 and 2.
+        unsafe { &mut *(*self.0.as_ptr()).value.get() }
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::error::{TryRecvError, TrySendError};
-use super::slot::Loan;
+use super::slot::{Loan, Slot};
 use crate::lowlevel::{Ticket, WaitQueue};
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{AcqRel, Acquire};
@@ -39,12 +39,17 @@ impl Choice {
 }
 
 pub(super) struct Waiter<T> {
-    pub(super) loan: Loan<T>,
-    pub(super) waker: Waker,
+    pub(super) item: Option<T>,
+    pub(super) waker: Option<Waker>,
     pub(super) choice: Option<Arc<Choice>>,
 }
 
 impl<T> Waiter<T> {
+    #[inline(always)]
+    pub(super) fn slot(item: Option<T>) -> Slot<Self> {
+        Slot::new(Self { item, waker: None, choice: None })
+    }
+
     #[inline]
     fn claim(&self) -> bool {
         self.choice.as_ref().is_none_or(|choice| !choice.0.swap(true, AcqRel))
@@ -57,7 +62,7 @@ pub(super) struct State<T> {
     pub(super) is_closed: bool,
     /// How many handles each side has.
     pub(super) handles: [usize; 2],
-    lines: [WaitQueue<Waiter<T>>; 2],
+    lines: [WaitQueue<Loan<Waiter<T>>>; 2],
     pub(super) watchers: WaitQueue<Waker>,
 }
 
@@ -77,8 +82,8 @@ impl<T> State<T> {
     #[inline(always)]
     pub(super) fn put(&mut self, item: T) -> Result<Option<Waker>, TrySendError<T>> {
         if let Some(mut receiver) = self.claim(Side::Receive) {
-            *receiver.loan.item() = Some(item);
-            Ok(Some(receiver.waker))
+            receiver.item = Some(item);
+            Ok(receiver.waker.take())
         } else if self.is_closed {
             Err(TrySendError::Closed(item))
         } else if self.buffer.len() < self.capacity {
@@ -94,10 +99,10 @@ impl<T> State<T> {
     pub(super) fn take(&mut self) -> Result<(T, Option<Waker>), TryRecvError> {
         let first = self.buffer.pop_front();
         if let Some(mut sender) = self.claim(Side::Send) {
-            let offered = sender.loan.item().take().expect("a waiting sender has an item");
-            let Some(first) = first else { return Ok((offered, Some(sender.waker))) };
+            let offered = sender.item.take().expect("a waiting sender has an item");
+            let Some(first) = first else { return Ok((offered, sender.waker.take())) };
             self.buffer.push_back(offered);
-            return Ok((first, Some(sender.waker)));
+            return Ok((first, sender.waker.take()));
         }
         let Some(first) = first else {
             return Err(if self.is_closed { TryRecvError::Closed } else { TryRecvError::Empty });
@@ -111,7 +116,11 @@ impl<T> State<T> {
 
     /// Joins a line, and says whom to wake: a waiting sender's item is there for a watcher to take.
     #[inline(always)]
-    pub(super) fn enlist(&mut self, side: Side, waiter: Waiter<T>) -> (Ticket, Option<Waker>) {
+    pub(super) fn enlist(
+        &mut self,
+        side: Side,
+        waiter: Loan<Waiter<T>>,
+    ) -> (Ticket, Option<Waker>) {
         let watcher = match side {
             Side::Send => self.next_watcher(),
             Side::Receive => None,
@@ -125,7 +134,7 @@ impl<T> State<T> {
             Side::Send => (self.buffer.len() < self.capacity, Side::Receive),
             Side::Receive => (!self.buffer.is_empty(), Side::Send),
         };
-        let is_partner = |waiter: &Waiter<T>| {
+        let is_partner = |waiter: &Loan<Waiter<T>>| {
             waiter.choice.as_ref().is_none_or(|choice| {
                 !choice.is_made() && own.is_none_or(|own| !Arc::ptr_eq(own, choice))
             })
@@ -138,13 +147,13 @@ impl<T> State<T> {
         self.is_closed = true;
         let mut wakers = Vec::from_iter(std::iter::from_fn(|| self.next_watcher()));
         for side in [Side::Send, Side::Receive] {
-            wakers.extend(std::iter::from_fn(|| Some(self.claim(side)?.waker)));
+            wakers.extend(std::iter::from_fn(|| self.claim(side)?.waker.take()));
         }
         wakers
     }
 
     #[inline(always)]
-    pub(super) fn line(&mut self, side: Side) -> &mut WaitQueue<Waiter<T>> {
+    pub(super) fn line(&mut self, side: Side) -> &mut WaitQueue<Loan<Waiter<T>>> {
         &mut self.lines[side as usize]
     }
 
@@ -155,7 +164,7 @@ impl<T> State<T> {
 
     /// Removes the longest waiter, passing over those whose `select` has chosen otherwise.
     #[inline(always)]
-    fn claim(&mut self, side: Side) -> Option<Waiter<T>> {
+    fn claim(&mut self, side: Side) -> Option<Loan<Waiter<T>>> {
         loop {
             let (_, waiter) = self.line(side).pop()?;
             if waiter.claim() {
