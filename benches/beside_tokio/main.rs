@@ -2,9 +2,14 @@
 //!
 //! `cargo bench --bench beside_tokio [-- FILTER...]` prints a table of nanoseconds per operation.
 
+mod channels;
+mod fan_out;
 mod harness;
+mod locks;
 
 fn main() {
     let bench = harness::Bench::from_arguments();
-    let _ = &bench;
+    locks::run(&bench);
+    channels::run(&bench);
+    fan_out::run(&bench);
 }
