@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_deque::Worker;
 
 use super::host::Lease;
-use super::placement::Families;
+use super::placement::{Families, Turn};
 use super::pool::{self, Pool};
 use super::record::Records;
 use super::run_queue::RunQueue;
@@ -153,18 +153,18 @@ impl Carrier {
     #[inline]
     pub(super) fn place(&self, task: Runnable) -> Option<Runnable> {
         let task = self.keep_in_lane(task)?;
-        match self.families.next_offset(task.origin.family) {
-            None | Some(0) => Some(task),
-            Some(offset) => self.deal(task, offset),
+        match self.families.next_turn(task.origin.family) {
+            None | Some(Turn { offset: 0, .. }) => Some(task),
+            Some(turn) => self.deal(task, turn),
         }
     }
 
     #[inline(never)]
-    fn deal(&self, task: Runnable, offset: usize) -> Option<Runnable> {
+    fn deal(&self, task: Runnable, Turn { offset, is_firm }: Turn) -> Option<Runnable> {
         let index = (self.station.index + offset) % self.pool.config.parallelism;
         let target = self.pool.stations.get(index).filter(|target| {
             index != self.station.index
-                && target.lately_idle.load(Relaxed)
+                && (is_firm || target.lately_idle.load(Relaxed))
                 && self.station.serves(Lane::General)
         });
         let Some(target) = target else { return Some(task) };

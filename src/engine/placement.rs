@@ -4,11 +4,16 @@
 //! then parse would all start, and park, on one carrier before another had woken, and then all
 //! compute there. So once one thread of a *family* (a scope, or one thread's spawns from one call
 //! site) has waited, its siblings are dealt to the carriers in turn. Threads that never wait stay
-//! local, and so does everything when no other carrier has time to spare.
+//! local, and so does everything when no other carrier has time to spare. The exception is a large
+//! family that waits on sockets: connections outlast a busy spell, so they are always shared out.
 
 use std::cell::Cell;
 
+use super::record::WaitKind;
+
 const REMEMBERED: usize = 64;
+/// A family with more members than this is no single request's handful of calls.
+const LARGE: u32 = 8;
 
 #[derive(Clone, Copy, Default)]
 struct Family {
@@ -16,7 +21,16 @@ struct Family {
     /// How many members this carrier has placed.
     placed: u32,
     /// How many in a row go to the same carrier.
-    run: u32,
+    run: u16,
+    waits_on_sockets: bool,
+}
+
+/// Where a member of a dealt family belongs.
+pub(super) struct Turn {
+    /// How many carriers along.
+    pub(super) offset: usize,
+    /// Whether it goes there even if that carrier is busy.
+    pub(super) is_firm: bool,
 }
 
 /// The families, lately seen on one carrier, whose members wait.
@@ -35,19 +49,25 @@ impl Families {
     /// Notes a member's first wait. Members that may be waiting for each other are dealt in pairs,
     /// since a conversation is several times faster within a carrier.
     #[inline]
-    pub(super) fn note_wait(&self, key: u64, is_external: impl FnOnce() -> bool) {
+    pub(super) fn note_wait(&self, key: u64, kind: impl FnOnce() -> Option<WaitKind>) {
         if self.entry(key).get().key != key {
-            self.entry(key).set(Family { key, placed: 1, run: if is_external() { 1 } else { 2 } });
+            let kind = kind();
+            let run = if kind.is_some_and(WaitKind::is_external) { 1 } else { 2 };
+            let waits_on_sockets = kind == Some(WaitKind::Io);
+            self.entry(key).set(Family { key, placed: 1, run, waits_on_sockets });
         }
     }
 
-    /// How many carriers along the next member belongs, if its family is dealt.
+    /// Where the next member belongs, if its family is dealt.
     #[inline]
-    pub(super) fn next_offset(&self, key: u64) -> Option<usize> {
+    pub(super) fn next_turn(&self, key: u64) -> Option<Turn> {
         let family = self.entry(key).get();
         (family.key == key).then(|| {
             self.entry(key).set(Family { placed: family.placed.wrapping_add(1), ..family });
-            (family.placed >> (family.run - 1)) as usize
+            Turn {
+                offset: (family.placed >> (family.run - 1)) as usize,
+                is_firm: family.waits_on_sockets && family.placed >= LARGE,
+            }
         })
     }
 }

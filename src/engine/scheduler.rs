@@ -134,12 +134,12 @@ impl<'a> Scheduler<'a> {
     #[inline(never)]
     fn note_first_wait(&mut self, slot: u32) {
         let carrier = self.carrier;
-        let is_external = || {
+        let kind = || {
             let waiting = carrier.records.borrow().get(slot).and_then(|record| record.waiting());
-            waiting.is_some_and(|waiting| waiting.kind.is_external())
+            waiting.map(|waiting| waiting.kind)
         };
         if let Some(family) = carrier.newcomer.take() {
-            carrier.families.note_wait(family, is_external);
+            carrier.families.note_wait(family, kind);
         }
     }
 

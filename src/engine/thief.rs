@@ -17,6 +17,8 @@ const MAX_PATIENCE: Duration = Duration::from_micros(512);
 const WORTH_MOVING: Duration = Duration::from_micros(2);
 /// Dealt threads are left to their carrier for this long, which is ample for it to wake.
 const DEALT_GRACE: Duration = Duration::from_micros(500);
+/// They are left for longer if taking them would upset an even share of the waiting threads.
+const CROWDED_GRACE: Duration = Duration::from_millis(5);
 const MAX_BATCH: usize = 128;
 
 pub(super) struct Thief {
@@ -116,11 +118,18 @@ pub(super) fn victims(carrier: &Carrier) -> impl Iterator<Item = &Station> {
 fn rob(carrier: &Carrier, victim: &Station, lingered: Duration) -> usize {
     let batch =
         pool::retry(|| victim.stealer.steal_batch_with_limit_and_pop(&carrier.deque, MAX_BATCH));
-    let Some(task) =
-        batch.or_else(|| (lingered >= DEALT_GRACE).then(|| pool::take(&victim.dealt))?)
-    else {
-        return 0;
+    let dealt = || {
+        let is_crowded = share(&carrier.station) >= share(victim);
+        let grace = if is_crowded { CROWDED_GRACE } else { DEALT_GRACE };
+        (lingered >= grace).then(|| pool::take(&victim.dealt))?
     };
+    let Some(task) = batch.or_else(dealt) else { return 0 };
     carrier.station.dealt.push(task);
     carrier.deque.len() + 1
+}
+
+/// How many threads live on a station, or have been dealt to it.
+fn share(station: &Station) -> u64 {
+    let live = station.progress.started.get().saturating_sub(station.progress.finished.get());
+    live + station.dealt.len() as u64
 }
