@@ -5,6 +5,8 @@ mod common;
 mod auto_traits;
 mod cancellation;
 mod continuations;
+mod executor;
+mod future;
 mod per_thread;
 mod policies;
 mod runtimes;
