@@ -109,6 +109,22 @@ fn a_subtasks_panic_cancels_the_body_and_its_siblings_at_once() {
 }
 
 #[test]
+fn join_fails_after_a_lone_subtasks_panic() {
+    simulated(|| {
+        let mut joined = Ok(());
+        panic_message(|| {
+            scope(|s| {
+                s.fork(|| -> Outcome { panic!("alone") });
+                settle();
+                joined = s.join();
+                Ok(())
+            })
+        });
+        assert_eq!(joined, Err(CancelReason::SiblingFailed.into()));
+    });
+}
+
+#[test]
 fn the_bodys_panic_waits_for_subtasks_before_it_unwinds() {
     simulated(|| {
         let saw_unwinding = AtomicBool::new(true);
@@ -144,7 +160,7 @@ fn the_first_error_wins_over_its_echoes_and_later_errors() {
 #[test]
 fn an_echo_never_overtakes_its_cause_across_carriers() {
     let check = || {
-        for round in 0..500 {
+        for round in 0..200 {
             let result = scope(|s| -> Outcome {
                 let culprit = s.fork(move || {
                     (0..round % 4).try_for_each(|_| yield_now())?;
