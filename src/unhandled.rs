@@ -63,6 +63,7 @@ impl<E> Unread<E> {
         Box::new(Self { error: Some(error), site, convert })
     }
 
+    #[expect(clippy::boxed_local, reason = "it is kept boxed, so that results stay small")]
     pub(crate) fn read(mut self: Box<Self>) -> E {
         self.error.take().expect("only reading and dropping take it")
     }

@@ -35,6 +35,8 @@ use crate::error::{CancelReason, Cancelled, Payload, catch};
 use crate::platform::{Bounds, Stack};
 
 type Body<I, Y, R> = Box<dyn FnOnce(Rc<Hook<I, Y>>, I) -> R>;
+/// An input of `None` cancels it.
+type Frames<I, Y, R> = Coroutine<Option<I>, Y, Result<R, Payload>, Stack>;
 /// A yield, or the body's result or panic.
 type Event<Y, R> = CoroutineResult<Y, Result<R, Payload>>;
 
@@ -66,7 +68,7 @@ enum State<I, Y, R> {
 
 /// Dropping one leaks its stack (invariant 2).
 struct Started<I, Y, R> {
-    coroutine: ManuallyDrop<Coroutine<Option<I>, Y, Result<R, Payload>, Stack>>,
+    coroutine: ManuallyDrop<Frames<I, Y, R>>,
     hook: Rc<Hook<I, Y>>,
     thread_id: u64,
     view: View,
@@ -196,7 +198,9 @@ impl<I, Y, R> Core<I, Y, R> {
             return Err(Refusal::WrongThread);
         }
         let outer_spans = spans::in_use().then(spans::set_aside);
-        started.spans.take().map(Aside::restore);
+        if let Some(spans) = started.spans.take() {
+            spans.restore();
+        }
 
         let outer = started.view.swap_into(context);
         started.hook.level.outer.set(outer.continuation);
@@ -208,7 +212,9 @@ impl<I, Y, R> Core<I, Y, R> {
         } else if let State::Started(ended) = mem::replace(&mut self.0, State::Finished) {
             ended.lender.take_back(ManuallyDrop::into_inner(ended.coroutine).into_stack());
         }
-        outer_spans.map(Aside::restore);
+        if let Some(spans) = outer_spans {
+            spans.restore();
+        }
         Ok(event)
     }
 }

@@ -67,7 +67,9 @@ impl Limit {
         state.running -= 1;
         let body = state.body.take();
         drop(state);
-        body.map(Waker::wake);
+        if let Some(body) = body {
+            body.wake();
+        }
         None
     }
 }

@@ -185,7 +185,8 @@ fn a_forgotten_continuation_keeps_its_stack_for_its_subtasks() {
                 scope(|s| {
                     s.fork(|| {
                         until(|| go.load(SeqCst));
-                        Ok(report.store(borrowed == [7; 256] && USER.get() == 3, SeqCst))
+                        report.store(borrowed == [7; 256] && USER.get() == 3, SeqCst);
+                        Ok(())
                     });
                     yielder.suspend(())
                 })
@@ -243,7 +244,14 @@ fn a_yielder_works_only_inside_its_running_continuation() {
         let mut outer = suspended(|to_outer| {
             let mut inner: Continuation = Continuation::new(move |to_inner, ()| {
                 LEAKED.set(Some(to_inner.clone()));
-                scope(|s| s.fork(|| Ok(assert_refused())).join()).unwrap();
+                scope(|s| {
+                    s.fork(|| {
+                        assert_refused();
+                        Ok(())
+                    })
+                    .join()
+                })
+                .unwrap();
                 to_outer.suspend(()).unwrap();
                 to_inner.suspend(()).unwrap();
             });

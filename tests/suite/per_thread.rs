@@ -36,7 +36,10 @@ fn each_thread_has_its_own_value_across_waits() {
 
 #[test]
 fn a_thread_that_reuses_a_stack_starts_afresh() {
-    let bump = || Outcome::Ok(assert_eq!(COUNT.replace(1), 0));
+    let bump = || {
+        assert_eq!(COUNT.replace(1), 0);
+        Outcome::Ok(())
+    };
     let forked = runtime(1).run(|| scope(|s| Ok((0..100).for_each(|_| _ = s.fork(bump)))));
     assert_eq!(forked, Ok(()));
 }
@@ -80,7 +83,7 @@ fn values_are_dropped_before_a_join_returns() {
         hold(drops.token())();
         panic!("subtask")
     };
-    panic_message(|| scope(|s| Ok(drop(s.fork(fork_and_panic)))));
+    panic_message(|| scope(|s| s.fork(fork_and_panic).outcome()));
     assert_eq!(drops.count(), 3);
 }
 

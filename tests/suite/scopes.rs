@@ -205,7 +205,12 @@ fn a_failure_ends_the_bodys_wait_for_what_the_subtask_would_have_sent() {
 #[test]
 fn a_body_that_succeeds_cannot_hide_work_cut_short_from_outside() {
     simulated(|| {
-        let run = || scope(|s| Ok(drop(s.fork(forever::<()>))));
+        let run = || {
+            scope(|s| {
+                s.fork(forever::<()>);
+                Ok(())
+            })
+        };
         assert_eq!(timeout(SECOND, run), cut(CancelReason::Deadline));
         assert_eq!(timeout(Duration::ZERO, run), cut(CancelReason::Deadline));
         let owner = spawn(run);
@@ -435,7 +440,10 @@ fn a_results_destructor_can_fork() {
     }
     simulated(|| {
         let has_run = AtomicBool::new(false);
-        let result = scope(|s| Ok(drop(s.fork(|| Ok(Forks(s, &has_run))))));
+        let result = scope(|s| {
+            s.fork(|| Ok(Forks(s, &has_run)));
+            Ok(())
+        });
         assert_eq!((result, has_run.into_inner()), (Ok(()), true));
     });
 }
