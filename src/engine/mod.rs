@@ -85,3 +85,4 @@ pub(crate) use task::{Handle, Start, TaskRef};
 pub use token::CancelToken;
 pub use wait::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
 pub(crate) use wait::{check, deadline, yield_now};
+pub(crate) use wake::wake;

@@ -4,6 +4,7 @@
 //! |------------------|-----------------------|----------------------------------|
 //! | parked           | joins the ready queue |                                  |
 //! | anything else    | is marked as notified | is ready at once, if so marked   |
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -47,7 +48,10 @@ impl RunQueue {
     /// Uses this OS thread's queue. Off a carrier it is empty, and belongs to no host.
     #[inline(always)]
     pub(super) fn with<R>(f: impl FnOnce(&mut Self) -> R) -> R {
-        QUEUE.with(|queue| f(&mut queue.borrow_mut()))
+        // With `f` inside, `LocalKey::with` is too large to be inlined, and calls through a pointer.
+        let queue = QUEUE.with(std::ptr::from_ref);
+        // SAFETY: the queue has no destructor, so it lasts as long as this OS thread.
+        f(&mut unsafe { &*queue }.borrow_mut())
     }
 
     /// Wakes the thread at `address`, or returns false if it lives on another host.

@@ -15,6 +15,16 @@ fn wake_raw(data: *const ()) {
     Address(data.addr() as u64).wake();
 }
 
+/// Like [`Waker::wake`], but a thread's own waker is woken without a call through a pointer.
+#[inline(always)]
+pub(crate) fn wake(waker: Waker) {
+    if ptr::eq(waker.vtable(), &VTABLE) {
+        Address(std::mem::ManuallyDrop::new(waker).data().addr() as u64).wake();
+    } else {
+        waker.wake();
+    }
+}
+
 impl Address {
     /// Ends the thread's current or next park.
     #[inline]
