@@ -16,6 +16,7 @@
 //! ```
 
 mod error;
+mod line;
 mod receiver;
 mod select;
 mod sender;

@@ -6,8 +6,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::line::ALONE;
 use super::slot::Slot;
 use super::state::{Choice, Side, State, Waiter};
+use crate::engine::wake;
 use crate::error::Cancelled;
 use crate::lowlevel::{Ticket, WaitKind, park};
 use crate::shim::{Lock, LockGuard};
@@ -19,7 +21,7 @@ pub(super) type Channel<T> = Lock<State<T>>;
 pub(super) fn unlock_and_wake<T>(state: LockGuard<'_, State<T>>, waker: Option<Waker>) {
     drop(state);
     if let Some(waker) = waker {
-        waker.wake();
+        wake(waker);
     }
 }
 
@@ -92,7 +94,7 @@ pub(super) struct Place<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> {
 impl<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> Place<'a, T, S> {
     #[inline(always)]
     pub(super) fn new(channel: &'a Channel<T>, side: Side, slot: Pin<S>) -> Self {
-        Self { channel, side, ticket: Ticket(0), slot }
+        Self { channel, side, ticket: ALONE, slot }
     }
 
     #[inline(always)]
@@ -135,7 +137,13 @@ impl<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> Place<'a, T, S> {
     /// Leaves the line, and says whether it was still in it.
     #[inline(always)]
     pub(super) fn leave(&mut self) -> bool {
-        self.is_in_line() && withdraw(self.channel, self.side, self.ticket)
+        self.is_in_line() && self.withdraw()
+    }
+
+    #[cold]
+    fn withdraw(&self) -> bool {
+        let mut state = self.channel.lock();
+        self.is_in_line() && state.line(self.side).remove(self.ticket).is_some()
     }
 
     /// Has `waker` woken in place of the last one, and says whether it is still in line.
@@ -143,7 +151,7 @@ impl<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> Place<'a, T, S> {
         self.is_in_line() && {
             let mut waker = Some(waker.clone());
             let mut state = self.channel.lock();
-            let waiter = state.line(self.side).get_mut(self.ticket);
+            let waiter = state.line(self.side).get_mut(self.ticket).filter(|_| self.is_in_line());
             waiter.map(|waiter| std::mem::swap(&mut waiter.waker, &mut waker)).is_some()
         }
     }
@@ -154,9 +162,4 @@ impl<T, S: DerefMut<Target = Slot<Waiter<T>>>> Drop for Place<'_, T, S> {
     fn drop(&mut self) {
         self.leave();
     }
-}
-
-#[cold]
-fn withdraw<T>(channel: &Channel<T>, side: Side, ticket: Ticket) -> bool {
-    channel.lock().line(side).remove(ticket).is_some()
 }

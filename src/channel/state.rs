@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::error::{TryRecvError, TrySendError};
+use super::line::Line;
 use super::slot::{Loan, Slot};
 use crate::lowlevel::{Ticket, WaitQueue};
 use crate::shim::AtomicBool;
@@ -62,7 +63,7 @@ pub(super) struct State<T> {
     pub(super) is_closed: bool,
     /// How many handles each side has.
     pub(super) handles: [usize; 2],
-    lines: [WaitQueue<Loan<Waiter<T>>>; 2],
+    lines: [Line<Loan<Waiter<T>>>; 2],
     pub(super) watchers: WaitQueue<Waker>,
 }
 
@@ -73,7 +74,7 @@ impl<T> State<T> {
             capacity,
             is_closed: false,
             handles: [1, 1],
-            lines: Default::default(),
+            lines: [Line::new(), Line::new()],
             watchers: WaitQueue::new(),
         }
     }
@@ -107,9 +108,9 @@ impl<T> State<T> {
         let Some(first) = first else {
             return Err(if self.is_closed { TryRecvError::Closed } else { TryRecvError::Empty });
         };
-        let kept = KEPT_BYTES / size_of::<T>().max(1);
-        if self.buffer.is_empty() && self.buffer.capacity() > kept.max(4) {
-            self.buffer.shrink_to(kept.max(4));
+        let kept = (KEPT_BYTES / size_of::<T>().max(1)).max(4);
+        if self.buffer.is_empty() && self.buffer.capacity() > kept {
+            self.buffer.shrink_to(kept);
         }
         Ok((first, None))
     }
@@ -153,7 +154,7 @@ impl<T> State<T> {
     }
 
     #[inline(always)]
-    pub(super) fn line(&mut self, side: Side) -> &mut WaitQueue<Loan<Waiter<T>>> {
+    pub(super) fn line(&mut self, side: Side) -> &mut Line<Loan<Waiter<T>>> {
         &mut self.lines[side as usize]
     }
 
@@ -166,7 +167,7 @@ impl<T> State<T> {
     #[inline(always)]
     fn claim(&mut self, side: Side) -> Option<Loan<Waiter<T>>> {
         loop {
-            let (_, waiter) = self.line(side).pop()?;
+            let waiter = self.line(side).pop()?;
             if waiter.claim() {
                 return Some(waiter);
             }
