@@ -10,3 +10,5 @@ macro_rules! page {
 page!(cancellation, "docs/cancellation.md");
 page!(scopes, "docs/scopes.md");
 page!(threads, "docs/threads.md");
+page!(backpressure, "docs/backpressure.md");
+page!(channels_and_locks, "docs/channels-and-locks.md");

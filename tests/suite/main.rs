@@ -3,10 +3,13 @@
 mod common;
 
 mod auto_traits;
+mod backpressure;
 mod cancellation;
+mod channels;
 mod continuations;
 mod executor;
 mod future;
+mod locks;
 mod per_thread;
 mod policies;
 mod runtimes;
