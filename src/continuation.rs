@@ -14,7 +14,8 @@ use crate::unhandled;
 ///
 /// Each [`run`](Self::run) takes an `Input`, and gives a `Yield` or at last a `Return`. The body
 /// keeps the scoped values of the place where it was made, and has a region of its own: the
-/// caller's deadline and cancellation do not reach it. Waiting inside it parks the caller's thread.
+/// caller's deadline and cancellation do not reach it, though the drop of the caller's runtime
+/// does. Waiting inside it parks the caller's thread.
 ///
 /// Dropping a suspended continuation cancels its region and runs it to its end, with every yield
 /// failing, so its destructors run. A panic from that goes to the

@@ -24,13 +24,13 @@ use std::rc::Rc;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::bindings::Bindings;
+use super::carrier::Carrier;
 use super::clock::Moment;
 use super::config::InvalidSetting;
 use super::context::{Context, Level, Regions};
 use super::region::Region;
 use super::side_stacks::{self, Lender};
 use super::spans::{self, Aside};
-use super::spawner::Spawner;
 use crate::error::{CancelReason, Cancelled, Payload, catch};
 use crate::platform::{Bounds, Stack};
 
@@ -51,8 +51,9 @@ pub(crate) enum Refusal {
 /// What a continuation's body suspends it by.
 pub(crate) struct Hook<I, Y> {
     level: Level,
-    /// Cancelled when the continuation is dropped.
+    /// Cancelled when the continuation is dropped, or its thread's runtime closes.
     region: Region,
+    is_dropped: Cell<bool>,
     bindings: Bindings,
     yielder: Cell<*const Yielder<Option<I>, Y>>,
 }
@@ -108,11 +109,10 @@ impl<I, Y> Hook<I, Y> {
         let innermost = Context::with(|context| context.continuation.get());
         std::iter::successors(at(innermost), |level| at(level.outer.get()))
             .find(|level| ptr::eq(*level, &self.level))?;
-        Some(self.region.check().and_then(|()| {
-            // SAFETY: invariant 4: the body has set the yielder, and its resume is beneath us.
-            let input = unsafe { &*self.yielder.get() }.suspend(value);
-            input.ok_or(CancelReason::Requested.into())
-        }))
+        // SAFETY: invariant 4: the body has set the yielder, and its resume is beneath us.
+        let yielder = unsafe { &*self.yielder.get() };
+        let input = if self.is_dropped.get() { None } else { yielder.suspend(value) };
+        Some(input.ok_or(CancelReason::Requested.into()))
     }
 }
 
@@ -144,9 +144,13 @@ impl<I: 'static, Y: 'static, R: 'static> Core<I, Y, R> {
             unreachable!("it was new just now")
         };
         let (level, region, yielder) = (Level::default(), Region::new(), Cell::default());
-        let hook = Rc::new(Hook { level, region, bindings, yielder });
-        // SAFETY: the region is new, on the heap, and has no parent.
-        unsafe { hook.region.attach(None, context.address, Moment::NEVER) };
+        let hook = Rc::new(Hook { level, region, is_dropped: Cell::new(false), bindings, yielder });
+        // The body borrows from the carrier: its region, and in scopes its pool.
+        let runtime = Carrier::with(|it| it.map(|it| (it.station.clone(), it.pool.clone())));
+        let parent = runtime.as_ref().map(|(station, _)| &*station.region);
+        // SAFETY: the region is new and on the heap. It is unlinked on this carrier when the body
+        // ends, or else leaked with its parent (invariant 2).
+        unsafe { hook.region.attach(parent, context.address, Moment::NEVER) };
         let root = NonNull::from(&hook.region);
         let view = View {
             regions: Regions { innermost: root, anchor: root },
@@ -154,8 +158,7 @@ impl<I: 'static, Y: 'static, R: 'static> Core<I, Y, R> {
             stack: stack.bounds(),
             continuation: &raw const hook.level,
         };
-        // A scope in the body borrows its runtime from the carrier, which a leaked stack outlives.
-        let held = (hook.clone(), Spawner::try_current());
+        let held = (hook.clone(), runtime);
         let coroutine = Coroutine::with_stack(stack, move |yielder, input: Option<I>| {
             let (hook, _runtime) = held;
             hook.yielder.set(yielder);
@@ -182,6 +185,7 @@ impl<I, Y, R> Core<I, Y, R> {
     /// Cancels a started body, and runs it to its end if this thread may. Returns its panic.
     pub(crate) fn cancel(&mut self) -> Option<Payload> {
         let State::Started(started) = &self.0 else { return None };
+        started.hook.is_dropped.set(true);
         started.hook.region.cancel(CancelReason::Requested);
         // An outer continuation was leaked in the middle of resuming this one, or it never began.
         if started.coroutine.done() || !started.coroutine.started() {
@@ -210,6 +214,7 @@ impl<I, Y, R> Core<I, Y, R> {
         if let CoroutineResult::Yield(_) = event {
             started.spans = spans::in_use().then(spans::set_aside);
         } else if let State::Started(ended) = mem::replace(&mut self.0, State::Finished) {
+            ended.hook.region.unlink();
             ended.lender.take_back(ManuallyDrop::into_inner(ended.coroutine).into_stack());
         }
         if let Some(spans) = outer_spans {

@@ -151,6 +151,18 @@ fn dropping_cancels_the_body_and_its_subtasks_and_runs_it_to_its_end() {
 }
 
 #[test]
+fn dropping_the_runtime_ends_a_wait_inside_but_not_a_yield() {
+    let runtime = runtime(1);
+    let runner = runtime.spawn(|| {
+        let mut waiter = Continuation::new(|yielder, ()| yielder.suspend(forever::<()>()));
+        [waiter.run(()).unwrap(), waiter.run(()).unwrap()]
+    });
+    until(|| runner.thread().state() == thread::State::Waiting);
+    drop(runtime);
+    assert_eq!(runner.join().unwrap(), [Yielded(cut(CancelReason::Shutdown)), Returned(Ok(()))]);
+}
+
+#[test]
 fn dropping_an_outer_continuation_ends_the_inner_one_that_yielded_to_it() {
     let drops = Drops::default();
     let token = drops.token();
