@@ -19,3 +19,4 @@ mod semaphore;
 mod simulation;
 mod stacks;
 mod threads;
+mod stalls;

@@ -26,21 +26,22 @@ impl PinReporter {
     /// Reports the thread in `slot` if it delays others, and says whether it does.
     pub(in crate::engine) fn consider(
         &mut self,
-        pool: &Pool,
-        station: &Arc<Station>,
+        pool: &Arc<Pool>,
+        station: &Station,
         slot: u32,
         held: Duration,
         is_blocked: bool,
     ) -> bool {
         let Some(event) = describe(pool, station, slot, held, is_blocked) else { return false };
-        pool.pin_events.fetch_add(1, Relaxed);
         let (detail, hook) = (pool.config.trace_pinned, pool.config.on_pinned.clone());
         let quiet_until = self.quiet_until.entry(event.site).or_default();
         if (detail == TracePinned::Off && hook.is_none()) || !quiet_until.has_passed() {
+            pool.pin_events.fetch_add(1, Relaxed);
             return true;
         }
         *quiet_until = Moment::after(QUIET_PERIOD);
         let trace = if detail == TracePinned::Full { station.backtrace_of(slot) } else { None };
+        let pool = pool.clone();
         // The hook or standard error may block, and the watchdog must not.
         _ = std::thread::Builder::new().name("loomlet-report".into()).spawn(move || {
             let event =
@@ -49,6 +50,7 @@ impl PinReporter {
                 Some(hook) => hook(&event),
                 None => drop(std::io::stderr().write_all(format!("{event}\n").as_bytes())),
             }
+            pool.pin_events.fetch_add(1, Relaxed);
         });
         true
     }
