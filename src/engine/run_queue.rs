@@ -32,6 +32,8 @@ pub(super) struct RunQueue {
     pub(super) ready: VecDeque<u32>,
     /// Threads that let all others go first, unstarted ones included.
     pub(super) yielded: VecDeque<u32>,
+    /// The previous round of those. Each runs once all that the one before it set off has run.
+    pub(super) released: VecDeque<u32>,
 }
 
 impl RunQueue {
@@ -41,7 +43,7 @@ impl RunQueue {
             slots: Vec::new(),
             vacant: Vec::new(),
             ready: VecDeque::new(),
-            yielded: VecDeque::new(),
+            yielded: VecDeque::new(), released: VecDeque::new(),
         }
     }
 
@@ -87,14 +89,26 @@ impl RunQueue {
         }
     }
 
-    /// Moves the threads that yielded to the back of the ready queue.
+    /// The longest yielder.
     #[inline]
-    pub(super) fn release_yielded(&mut self) {
-        if self.ready.is_empty() {
-            std::mem::swap(&mut self.ready, &mut self.yielded);
-        } else {
-            self.ready.append(&mut self.yielded);
+    pub(super) fn pop_yielder(&mut self) -> Option<u32> {
+        if self.released.is_empty() {
+            std::mem::swap(&mut self.released, &mut self.yielded);
         }
+        self.released.pop_front()
+    }
+
+    /// Moves up to `count` yielders to the back of the ready queue.
+    pub(super) fn promote_yielders(&mut self, count: usize) {
+        for _ in 0..count.min(self.released.len() + self.yielded.len()) {
+            let yielder = self.pop_yielder();
+            self.ready.extend(yielder);
+        }
+    }
+
+    /// How many started threads could run.
+    pub(super) fn runnable(&self) -> usize {
+        self.ready.len() + self.released.len() + self.yielded.len()
     }
 
     #[inline]
@@ -139,6 +153,7 @@ impl RunQueue {
         self.vacant.shrink_to_fit();
         self.ready.shrink_to_fit();
         self.yielded.shrink_to_fit();
+        self.released.shrink_to_fit();
         self.slots.len()
     }
 }

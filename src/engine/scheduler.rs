@@ -75,7 +75,7 @@ impl<'a> Scheduler<'a> {
             let next = if !carrier.begin_turn() {
                 self.do_chores().and_then(|oldest| self.fibers.launch(oldest))
             } else if !carrier.is_unstarted_turn()
-                && let Some(slot) = RunQueue::with(|queue| queue.ready.pop_front())
+                && let Some(slot) = self.next_in_line()
             {
                 Some(slot)
             } else if let Some(task) = self.unstarted_unless_mail() {
@@ -101,14 +101,18 @@ impl<'a> Scheduler<'a> {
         self.carrier.next_unstarted()
     }
 
-    #[inline]
-    fn next_started(&mut self) -> Option<u32> {
-        RunQueue::with(|queue| {
-            if queue.ready.is_empty() {
-                queue.release_yielded();
-            }
-            queue.ready.pop_front()
+    /// The next started thread, if it can be told without looking at other OS threads' queues.
+    #[inline(always)]
+    fn next_in_line(&self) -> Option<u32> {
+        RunQueue::with(|queue| match queue.ready.pop_front() {
+            None if self.carrier.deque.is_empty() => queue.released.pop_front(),
+            woken => woken,
         })
+    }
+
+    #[inline]
+    fn next_started(&self) -> Option<u32> {
+        RunQueue::with(|queue| queue.ready.pop_front().or_else(|| queue.pop_yielder()))
     }
 
     #[inline(always)]
@@ -147,7 +151,7 @@ impl<'a> Scheduler<'a> {
     fn begin_yield_round(&mut self) {
         let carrier = self.carrier;
         let shared = carrier.pool.queue(carrier.station.lane()).injector.len();
-        let ahead = RunQueue::with(|queue| queue.ready.len()) + carrier.station.backlog() + shared;
+        let ahead = RunQueue::with(|queue| queue.runnable()) + carrier.station.backlog() + shared;
         // A stack that comes free may spend a turn without running anything, hence twice.
         self.yielders_turn = carrier.turn.get().wrapping_add(2 * ahead.min(1 << 29) as u32 + 16);
     }
@@ -238,13 +242,13 @@ impl<'a> Scheduler<'a> {
             }
         }
         if carrier.turn.get().wrapping_sub(self.yielders_turn).cast_signed() >= 0 {
-            RunQueue::with(RunQueue::release_yielded);
+            RunQueue::with(|queue| queue.promote_yielders(self.turns_between_chores.div_ceil(4) as usize));
         }
         carrier
             .station
             .progress
             .ready
-            .set(RunQueue::with(|queue| queue.ready.len() + queue.yielded.len()) as u64);
+            .set(RunQueue::with(|queue| queue.runnable()) as u64);
         if now < self.next_review {
             return None;
         }

@@ -49,7 +49,7 @@ impl Scheduler<'_> {
             unstarted.extend(std::iter::from_fn(|| carrier.next_unstarted()));
             let choices = RunQueue::with(|queue| {
                 if queue.ready.len() + unstarted.len() == 0 || turns == LONGEST_INSTANT {
-                    queue.release_yielded();
+                    queue.promote_yielders(usize::MAX);
                 }
                 queue.ready.len() + unstarted.len()
             });
