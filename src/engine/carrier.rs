@@ -4,10 +4,12 @@
 use std::cell::{Cell, RefCell};
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use crossbeam_deque::Worker;
 
+use super::crew::Departures;
 use super::host::Lease;
 use super::placement::{Families, Turn};
 use super::pool::{self, Pool};
@@ -31,6 +33,7 @@ pub(super) struct Carrier {
     pub(super) chores_turn: Cell<u32>,
     /// The family of the running thread, until it first waits.
     pub(super) newcomer: Cell<Option<u64>>,
+    pub(super) departures: Departures,
     pub(super) station: Arc<Station>,
     pub(super) pool: Arc<Pool>,
     /// Newest first, so that a tree of forks is walked depth first.
@@ -46,6 +49,7 @@ impl Carrier {
             turn: Cell::new(0),
             chores_turn: Cell::new(0),
             newcomer: Cell::new(None),
+            departures: Departures::default(),
             station,
             pool,
             deque,
@@ -164,12 +168,15 @@ impl Carrier {
         let index = (self.station.index + offset) % self.pool.config.parallelism;
         let target = self.pool.stations.get(index).filter(|target| {
             index != self.station.index
-                && (is_firm || target.lately_idle.load(Relaxed))
+                && (is_firm || target.load.lately_idle.load(Relaxed))
                 && self.station.serves(Lane::General)
         });
         let Some(target) = target else { return Some(task) };
         target.dealt.push(task);
-        target.ring();
+        fence(SeqCst);
+        if !target.load.is_busy.load(Relaxed) {
+            target.ring();
+        }
         None
     }
 

@@ -85,6 +85,7 @@ pub(super) struct Level {
 pub(crate) struct Context {
     pub(super) regions: Cell<Regions>,
     pub(super) budget: Cell<u32>,
+    pub(super) has_yielded: Cell<bool>,
     pub(super) blocker: Blocker,
     pub(super) address: Address,
     pub(super) bindings: Cell<NonNull<Bindings>>,
@@ -113,6 +114,7 @@ impl Context {
         Self {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
             budget: Cell::new(BUDGET),
+            has_yielded: Cell::new(false),
             blocker,
             address: task.address(),
             bindings: Cell::new(NonNull::from(&NO_BINDINGS)),

@@ -73,15 +73,17 @@ struct Berth<'a> {
 fn live(carrier: &Carrier, runnable: Runnable, berth: Berth<'_>) {
     // SAFETY: only the context uses it after this, and no code runs in that once `run` has tidied.
     let task = unsafe { runnable.peek() };
-    // SAFETY: the crew lives until this thread counts itself out, which is its last use here.
+    // SAFETY: the crew lives until this thread is counted out, after its last use here.
     let crew = task.origin.crew.map(|crew| unsafe { crew.as_ref() });
-    let parent = crew.map_or(&*carrier.station.region, |crew| &crew.members);
+    let parent =
+        crew.map_or(&*carrier.station.region, |crew| crew.region_on(carrier.station.index));
     let address = RunQueue::with(|queue| queue.admit(berth.slot));
     // SAFETY: the region is on the heap and unused so far; `tidy` unlinks it while `parent` lives.
     unsafe { task.region.attach(Some(parent), address, Moment::NEVER) };
 
     let (id, site, family) = (task.id, task.origin.site, task.origin.family);
     berth.record.occupy(Identity { id, site, family, owner: crew.map_or(0, |crew| crew.owner_id) });
+    carrier.departures.flush_before(|| family);
     carrier.publish(Some(berth.slot));
     carrier.newcomer.set(Some(family));
     carrier.station.progress.started.add(1);
@@ -128,7 +130,8 @@ fn live(carrier: &Carrier, runnable: Runnable, berth: Berth<'_>) {
     carrier.newcomer.set(None);
     carrier.station.progress.finished.add(1);
     if let Some(crew) = crew {
-        crew.count.count_out(crew.body.owner());
+        // SAFETY: this thread is a member, and has ended.
+        unsafe { carrier.departures.add(crew.into()) };
     }
 }
 

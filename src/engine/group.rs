@@ -19,6 +19,7 @@ use super::crew::Crew;
 use super::pool::Pool;
 use super::record::{Site, WaitKind};
 use super::region::Region;
+use super::spans;
 use super::spawn::{Plan, Unstarted};
 use super::spawner::Spawner;
 use super::task::{Handle, Origin, Runnable, Start};
@@ -70,7 +71,7 @@ impl<'env, S: 'env> Group<'_, 'env, S> {
                 while !crew.count.is_zero() && !crew.count.watch() {
                     park_shielded(WaitKind::Scope.wait().on_thread(&|| crew.id));
                 }
-                crew.members.unlink();
+                crew.disband();
                 result
             });
             match (crew.into_panic(), result) {
@@ -108,15 +109,22 @@ impl<'scope, S> Group<'scope, '_, S> {
         site: Site,
         job: impl FnOnce(Start) -> T + Send + 'scope,
     ) -> (Unstarted, Member<'scope, T>) {
-        let plan = Plan { inherits_span: true, ..Plan::at(site) };
-        let extras = Context::with(|maker| plan.extras(maker, self.crew.name.clone()));
+        let extras = Context::with(|maker| {
+            if self.crew.name.is_none() && maker.locals.is_empty() && !spans::in_use() {
+                return None;
+            }
+            Some(
+                Plan { inherits_span: true, ..Plan::at(site) }
+                    .extras(maker, self.crew.name.clone()),
+            )
+        });
         let origin = Origin {
             site: Some(site),
             family: self.crew.id,
             crew: Some(NonNull::from(self.crew)),
             extras,
         };
-        self.crew.count.count_in();
+        self.crew.enrol(self.pool.config.parallelism);
         // SAFETY: it is counted in, so `run` waits for it within `'scope`, which binds the handle too.
         let (task, handle) = unsafe { Runnable::joinable(origin, job) };
         (Unstarted(Some(task)), Member { handle, _scope: PhantomData })

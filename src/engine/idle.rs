@@ -31,12 +31,12 @@ impl Scheduler<'_> {
         let (pool, station) = (&self.carrier.pool, &self.carrier.station);
         let began = Moment::refresh();
         self.carrier.publish(None);
-        station.progress.is_busy.store(false, Relaxed);
+        station.load.is_busy.store(false, Relaxed);
         station.progress.ready.set(0);
         self.stop_clock(began);
         self.thief.out_of_work(began);
-        if !station.lately_idle.load(Relaxed) {
-            station.lately_idle.store(true, Relaxed);
+        if !station.load.lately_idle.load(Relaxed) {
+            station.load.lately_idle.store(true, Relaxed);
         }
         let stays = loop {
             let outcome = if station.is_on_duty() || pool.is_closing() {
@@ -89,7 +89,7 @@ impl Scheduler<'_> {
             }
             now = Moment::refresh();
         };
-        carrier.station.progress.is_busy.store(outcome == Some(true), Relaxed);
+        carrier.station.load.is_busy.store(outcome == Some(true), Relaxed);
         if queue.idlers.end_search() {
             if !queue.injector.is_empty() {
                 pool.ring(queue.idlers.call_for_shared());
@@ -109,7 +109,7 @@ impl Scheduler<'_> {
             .lie_down(carrier.station.index, if look.is_some() { Rest::Nap } else { Rest::Sleep });
         let missed_backlog =
             look.is_none() && thief::victims(carrier).any(|other| other.backlog() > 0);
-        if !has_shared_work() && !missed_backlog {
+        if !has_shared_work() && !self.has_own_work() && !missed_backlog {
             self.block(now, look.unwrap_or(Moment::NEVER));
         }
         idlers.get_up(carrier.station.index);
@@ -130,7 +130,7 @@ impl Scheduler<'_> {
             if carrier.station.is_on_duty() || carrier.pool.is_closing() {
                 return None;
             } else if self.has_own_work() {
-                carrier.station.progress.is_busy.store(true, Relaxed);
+                carrier.station.load.is_busy.store(true, Relaxed);
                 fence(SeqCst);
                 return Some(true);
             } else if now >= leave_at && self.try_to_leave() {
@@ -176,7 +176,7 @@ impl Scheduler<'_> {
             station.ring();
             return false;
         }
-        station.lately_idle.store(false, Relaxed);
+        station.load.lately_idle.store(false, Relaxed);
         station.host.store(0, Relaxed);
         roster.carriers -= 1;
         if roster.carriers == 0 {

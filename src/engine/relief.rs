@@ -91,7 +91,7 @@ fn staff_lane(
     let is_stand_in = |(station, condition): &&(&Arc<Station>, Condition)| {
         !station.is_on_duty()
             && *condition != Condition::Blocked
-            && station.progress.is_busy.load(Relaxed)
+            && station.load.is_busy.load(Relaxed)
     };
     let excused = computing.min(wanted.saturating_sub(in_lane().filter(is_stand_in).count()));
     let able = on_duty(Condition::Well).count() + computing - excused;
@@ -120,7 +120,7 @@ fn enlist(pool: &Arc<Pool>, lane: Lane) -> bool {
         is_suited
             && station.host().is_some()
             && !station.is_on_duty()
-            && !station.progress.is_busy.load(Relaxed)
+            && !station.load.is_busy.load(Relaxed)
     };
     if let Some(spare) = pool.stations().find(is_free) {
         spare.assign(lane, true);

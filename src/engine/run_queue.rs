@@ -43,7 +43,8 @@ impl RunQueue {
             slots: Vec::new(),
             vacant: Vec::new(),
             ready: VecDeque::new(),
-            yielded: VecDeque::new(), released: VecDeque::new(),
+            yielded: VecDeque::new(),
+            released: VecDeque::new(),
         }
     }
 

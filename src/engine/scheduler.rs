@@ -82,7 +82,7 @@ impl<'a> Scheduler<'a> {
                 self.fibers.launch(task)
             } else if let Some(slot) = self.next_started() {
                 Some(slot)
-            } else if self.idle() {
+            } else if carrier.departures.flush() || self.idle() {
                 None
             } else {
                 return;
@@ -104,10 +104,13 @@ impl<'a> Scheduler<'a> {
     /// The next started thread, if it can be told without looking at other OS threads' queues.
     #[inline(always)]
     fn next_in_line(&self) -> Option<u32> {
-        RunQueue::with(|queue| match queue.ready.pop_front() {
-            None if self.carrier.deque.is_empty() => queue.released.pop_front(),
-            woken => woken,
-        })
+        RunQueue::with(
+            #[inline(always)]
+            |queue| match queue.ready.pop_front() {
+                None if self.carrier.deque.is_empty() => queue.released.pop_front(),
+                woken => woken,
+            },
+        )
     }
 
     #[inline]
@@ -117,6 +120,10 @@ impl<'a> Scheduler<'a> {
 
     #[inline(always)]
     pub(super) fn resume(&mut self, slot: u32) {
+        let records = &self.carrier.records;
+        self.carrier.departures.flush_before(|| {
+            records.borrow().get(slot).and_then(Record::identity).map_or(0, |it| it.family)
+        });
         self.carrier.publish(Some(slot));
         let Some(suspend) = self.fibers.resume(slot, Resume::Run) else { return self.retire(slot) };
         if self.carrier.newcomer.get().is_some() {
@@ -242,20 +249,18 @@ impl<'a> Scheduler<'a> {
             }
         }
         if carrier.turn.get().wrapping_sub(self.yielders_turn).cast_signed() >= 0 {
-            RunQueue::with(|queue| queue.promote_yielders(self.turns_between_chores.div_ceil(4) as usize));
+            RunQueue::with(|queue| {
+                queue.promote_yielders(self.turns_between_chores.div_ceil(4) as usize)
+            });
         }
-        carrier
-            .station
-            .progress
-            .ready
-            .set(RunQueue::with(|queue| queue.runnable()) as u64);
+        carrier.station.progress.ready.set(RunQueue::with(|queue| queue.runnable()) as u64);
         if now < self.next_review {
             return None;
         }
         self.next_review = now + LONG_BUSY;
         self.review_stacks(now);
-        if carrier.station.lately_idle.load(Relaxed) {
-            carrier.station.lately_idle.store(false, Relaxed);
+        if carrier.station.load.lately_idle.load(Relaxed) {
+            carrier.station.load.lately_idle.store(false, Relaxed);
         }
         carrier.place(pool::retry(|| carrier.station.stealer.steal())?)
     }

@@ -71,6 +71,7 @@ impl Scheduler<'_> {
             };
             if let Some(slot) = slot {
                 self.resume(slot);
+                carrier.departures.flush();
                 carrier.publish(None);
             }
         }

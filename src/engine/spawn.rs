@@ -83,38 +83,32 @@ impl Plan {
         Unstarted(Some(unsafe { Runnable::detached(self.origin(), job) }))
     }
 
-    #[inline]
-    fn origin(mut self) -> Origin {
-        Context::with(|maker| {
-            let (family, scope) = match self.container.take() {
-                Some(Container { id, name }) => (id, Some(name)),
+    #[inline(always)]
+    fn origin(self) -> Origin {
+        Context::with(
+            #[inline(always)]
+            |maker| {
                 // Never an id, thanks to the top bit. The odd factor spreads makers over the low bits.
-                None => (
-                    (maker.task().id.wrapping_mul(0x9e37_79b9)
-                        ^ (std::ptr::from_ref(self.site).addr() as u64 >> 3))
-                        | 1 << 63,
-                    None,
-                ),
-            };
-            Origin { site: Some(self.site), family, crew: None, extras: self.extras(maker, scope) }
-        })
-    }
-
-    #[inline]
-    pub(super) fn extras(self, maker: &Context, scope: Option<Arc<str>>) -> Option<Box<Extras>> {
-        let is_plain = self.name.is_none()
-            && scope.is_none()
-            && self.stack_size.is_none()
-            && maker.locals.is_empty()
-            && !(self.inherits_span && spans::in_use());
-        if is_plain { None } else { Some(self.gather_extras(maker, scope)) }
+                let site_bits = std::ptr::from_ref(self.site).addr() as u64 >> 3;
+                let siblings = (maker.task().id.wrapping_mul(0x9e37_79b9) ^ site_bits) | 1 << 63;
+                let family = self.container.as_ref().map_or(siblings, |container| container.id);
+                let is_plain = self.name.is_none()
+                    && self.container.is_none()
+                    && self.stack_size.is_none()
+                    && maker.locals.is_empty()
+                    && !(self.inherits_span && spans::in_use());
+                let (site, extras) =
+                    (Some(self.site), (!is_plain).then(|| self.extras(maker, None)));
+                Origin { site, family, crew: None, extras }
+            },
+        )
     }
 
     #[cold]
-    fn gather_extras(self, maker: &Context, scope: Option<Arc<str>>) -> Box<Extras> {
+    pub(super) fn extras(self, maker: &Context, scope: Option<Arc<str>>) -> Box<Extras> {
         let span = if self.inherits_span { spans::current() } else { None };
         let bequests = if self.inherits_locals { maker.locals.bequeath() } else { Vec::new() };
-        let names = Names { thread: self.name, scope };
+        let names = Names { thread: self.name, scope: scope.or(self.container.map(|it| it.name)) };
         Box::new(Extras {
             names,
             stack_size: self.stack_size,

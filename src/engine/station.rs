@@ -52,8 +52,6 @@ pub(crate) struct Progress {
     activity: AtomicU64,
     /// Set by the watchdog: do the chores after this thread, however few have run.
     pub(super) poked: AtomicBool,
-    /// False while the carrier is out of work.
-    pub(super) is_busy: AtomicBool,
     pub(crate) queued: Counter,
     pub(crate) started: Counter,
     pub(crate) finished: Counter,
@@ -64,6 +62,15 @@ pub(crate) struct Progress {
     pub(crate) stack_bytes: Counter,
     /// The virtual clock's reading in a simulation, and otherwise zero.
     pub(super) virtual_now: Counter,
+}
+
+/// What a carrier writes only as it runs out of work or finds some. Dealers read it often.
+#[derive(Default)]
+pub(super) struct Load {
+    /// False while it is out of work. It fences after each change, before it blocks or runs a thread.
+    pub(super) is_busy: AtomicBool,
+    /// Whether it has lately had time to spare.
+    pub(super) lately_idle: AtomicBool,
 }
 
 /// A carrier's count of turns, and the slot of the thread that it runs, if any.
@@ -101,8 +108,7 @@ pub(crate) struct Station {
     pub(super) dealt: Injector<Runnable>,
     /// The region around every thread that starts here outside a scope.
     pub(super) region: CachePadded<Region>,
-    /// Whether the carrier has lately had time to spare.
-    pub(super) lately_idle: CachePadded<AtomicBool>,
+    pub(super) load: CachePadded<Load>,
     pub(crate) progress: CachePadded<Progress>,
 }
 
@@ -120,7 +126,7 @@ impl Station {
             worker: Lock::new(Some(worker)),
             dealt: Injector::new(),
             region: CachePadded::default(),
-            lately_idle: CachePadded::default(),
+            load: CachePadded::default(),
             progress: CachePadded::default(),
         }
     }

@@ -161,6 +161,10 @@ pub(crate) fn yield_now() -> Result<(), Cancelled> {
             if !context.switch(Suspend::YIELD, None) {
                 std::thread::yield_now();
             }
+            // A thread that keeps yielding gains from the shorter check.
+            if context.has_yielded.replace(true) {
+                context.anchor().link();
+            }
             context.region().check()
         },
     )

@@ -86,7 +86,7 @@ impl Watchdog {
     }
 
     fn is_busy(&self) -> bool {
-        self.pool.stations().any(|station| station.progress.is_busy.load(Relaxed))
+        self.pool.stations().any(|station| station.load.is_busy.load(Relaxed))
             || self.pool.backlog() > 0
     }
 
@@ -133,7 +133,7 @@ impl Watchdog {
             _ if held >= LONG_COMPUTATION => Condition::Computing,
             _ => return Condition::Well,
         };
-        station.lately_idle.store(false, Relaxed);
+        station.load.lately_idle.store(false, Relaxed);
         condition
     }
 }

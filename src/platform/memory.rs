@@ -11,6 +11,9 @@ use once_cell::sync::Lazy;
 /// Linux 6.13: makes pages fault without splitting their mapping.
 const MADV_GUARD_INSTALL: i32 = 102;
 
+/// Linux 6.15: stands for the calling thread.
+const PIDFD_SELF: i32 = -10_000;
+
 pub(super) static PAGE: Lazy<usize> = Lazy::new(|| {
     // SAFETY: the call takes only an integer.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
@@ -70,6 +73,33 @@ impl Mapping {
     /// Makes `part` fault for good. Needs [`INLINE_GUARDS`].
     pub(super) fn install_guard(&self, part: Range<usize>) -> io::Result<()> {
         self.advise(part, MADV_GUARD_INSTALL)
+    }
+
+    /// Installs many guards and backs many pages with two system calls, which costs less than a call
+    /// and a fault for each. It needs Linux 6.15, and returns whether the guards are all in place.
+    pub(super) fn prepare(&self, guards: &[Range<usize>], pages: &[Range<usize>]) -> bool {
+        self.advise_each(guards, MADV_GUARD_INSTALL) && {
+            self.advise_each(pages, libc::MADV_POPULATE_WRITE);
+            true
+        }
+    }
+
+    fn advise_each(&self, parts: &[Range<usize>], advice: i32) -> bool {
+        let vector =
+            |part: &Range<usize>| libc::iovec { iov_base: self.at(part), iov_len: part.len() };
+        let vectors: Vec<_> = parts.iter().map(vector).collect();
+        // SAFETY: the ranges are inside this mapping, and the call reaches only this process.
+        let done = unsafe {
+            libc::syscall(
+                libc::SYS_process_madvise,
+                PIDFD_SELF,
+                vectors.as_ptr(),
+                vectors.len(),
+                advice,
+                0,
+            )
+        };
+        usize::try_from(done) == Ok(parts.iter().map(Range::len).sum())
     }
 
     /// Makes `part` fault, or usable again. A guard of this kind costs two kernel mappings.

@@ -25,6 +25,8 @@ const GUARD: usize = 64 << 10;
 const HEADROOM: usize = 128 << 20;
 /// Slabs grow from the first size to the last, in bytes, as a pool grows.
 const SLAB_BYTES: Range<usize> = 8 << 20..256 << 20;
+/// The most stacks that are backed in one go.
+const MAX_BATCH: usize = 32;
 /// Idle stacks that a pool keeps for good.
 const WARM: usize = 16;
 
@@ -221,25 +223,43 @@ impl StackPool {
         }
     }
 
+    /// Backs some more stacks, in proportion to how many there are, and lends one.
     #[cold]
     fn take_blank(&mut self) -> io::Result<Stack> {
         if self.blank.is_empty() {
             self.map_slab()?;
         }
-        let id = self.blank[self.blank.len() - 1];
-        self.guard(id)?;
-        self.blank.pop();
-        let extent = self.extent(id);
-        let slab = &mut self.slabs[id.slab as usize];
-        slab.backed += 1;
-        self.backed += 1;
+        let wanted = if self.moves_guards() { 1 } else { (self.backed / 8).clamp(1, MAX_BATCH) };
+        let slab = self.blank[self.blank.len() - 1].slab;
+        let batch: Vec<_> = self
+            .blank
+            .iter()
+            .rev()
+            .take(wanted)
+            .take_while(|id| id.slab == slab)
+            .copied()
+            .collect();
+        let extents = || batch.iter().map(|&id| self.extent(id));
+        let guards: Vec<_> = extents().map(|extent| extent.start..extent.start + GUARD).collect();
+        let tops: Vec<_> = extents().map(|extent| extent.end - *PAGE..extent.end).collect();
+        let is_prepared =
+            batch.len() > 1 && self.slabs[slab as usize].mapping.prepare(&guards, &tops);
+        for id in batch {
+            self.slabs[slab as usize].guarded[id.index as usize] |= is_prepared;
+            self.guard(id)?;
+            self.blank.pop();
+            self.slabs[slab as usize].backed += 1;
+            self.backed += 1;
+            self.idle.push(Stack { bounds: self.bounds(id), id });
+        }
+        self.take()
+    }
+
+    fn bounds(&self, id: StackId) -> Bounds {
+        let (start, extent) = (self.slabs[id.slab as usize].mapping.start(), self.extent(id));
         // Tops at the same offset in their pages would all compete for the same cache sets.
         let stagger = id.index as usize % 16 * 64;
-        let start = slab.mapping.start();
-        Ok(Stack {
-            bounds: Bounds { floor: start + extent.start, top: start + extent.end - stagger },
-            id,
-        })
+        Bounds { floor: start + extent.start, top: start + extent.end - stagger }
     }
 
     fn map_slab(&mut self) -> io::Result<()> {

@@ -12,7 +12,8 @@ use super::subtask::{Failure, Queue, Subtask, SubtaskState};
 use crate::engine::{self, Context, Moment, Site, Start};
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::{Bindings, checkpoint_shielded};
-use crate::shim::Lock;
+use crate::shim::Ordering::{Acquire, Release};
+use crate::shim::{AtomicBool, Lock};
 use crate::timeout;
 use crate::unhandled::Unread;
 
@@ -39,6 +40,7 @@ pub(super) struct Supervisor<E, X> {
     from_cancelled: fn(Cancelled) -> E,
     limit: Option<Box<Limit>>,
     findings: Lock<Findings<E>>,
+    has_heard_cancel: AtomicBool,
 }
 
 struct Findings<E> {
@@ -56,6 +58,7 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
             on_error,
             from_cancelled: E::from,
             limit: options.max_concurrency.map(|places| Box::new(Limit::new(places))),
+            has_heard_cancel: AtomicBool::new(false),
             findings: Lock::new(Findings {
                 first_error: None,
                 is_shut_down: false,
@@ -211,10 +214,15 @@ pub(super) fn echo_of<E, X>(group: &Group<'_, '_, E, X>) -> Option<Cancelled> {
 }
 
 fn note_cut_short<E, X>(group: &Group<'_, '_, E, X>, cancelled: Cancelled) {
+    // Every subtask of a cancelled scope comes here, and only the first need take the lock.
+    if group.state.has_heard_cancel.load(Acquire) {
+        return;
+    }
     let mut findings = group.state.findings.lock();
     if !findings.is_shut_down {
         findings.cut_short.get_or_insert(cancelled);
     }
+    group.state.has_heard_cancel.store(true, Release);
 }
 
 #[cold]
