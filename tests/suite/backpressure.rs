@@ -30,6 +30,16 @@ fn results_keep_their_order_and_a_slow_item_holds_only_its_own_place() {
 }
 
 #[test]
+fn results_are_in_order_however_they_finish() {
+    simulated(|| {
+        for limit in [1, 2, 7, 64, usize::MAX] {
+            let delayed = |item| sleep(MILLI * fastrand::u32(..30).pow(3)).map(|()| item);
+            assert_eq!(map_concurrent(0..150, limit, delayed), Ok(Vec::from_iter(0..150)));
+        }
+    });
+}
+
+#[test]
 fn an_endless_input_is_pulled_only_as_places_come_free() {
     simulated(|| {
         let pulled = Cell::new(0);

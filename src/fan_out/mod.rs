@@ -3,7 +3,11 @@
 //! The calling thread pulls the items, forks a subtask for each and collects the results. An item
 //! counts against the limit until its result is collected, so a slow consumer holds back the input.
 
-use std::collections::VecDeque;
+mod in_order;
+
+use std::fmt;
+
+use in_order::InOrder;
 
 use crate::cancel::check_cancelled;
 use crate::channel::{self, RecvError, Sender};
@@ -53,21 +57,12 @@ where
 {
     let numbered = |(index, item)| Ok((index, f(item)?));
     as_completed(items.into_iter().enumerate(), limit, numbered, |results| {
-        let mut ordered = Vec::new();
-        // Results that are ahead of their turn. The front is the place of the next in order.
-        let mut early = VecDeque::new();
+        let mut ordered = InOrder::new();
         for result in results {
-            let (index, value): (usize, T) = result?;
-            let place = index - ordered.len();
-            if place >= early.len() {
-                early.resize_with(place + 1, || None);
-            }
-            early[place] = Some(value);
-            while let Some(next) = early.pop_front_if(|next| next.is_some()) {
-                ordered.extend(next);
-            }
+            let (index, value) = result?;
+            ordered.insert(index, value);
         }
-        Ok(ordered)
+        Ok(ordered.into_vec())
     })
 }
 
@@ -132,7 +127,7 @@ pub fn as_completed<I, T, E, R>(
     items: I,
     limit: usize,
     f: impl Fn(I::Item) -> Result<T, E> + Sync,
-    consume: impl FnOnce(&mut dyn Iterator<Item = Result<T, Cancelled>>) -> Result<R, E>,
+    consume: impl FnOnce(&mut Completed<'_, T>) -> Result<R, E>,
 ) -> Result<R, E>
 where
     I: IntoIterator<Item: Send>,
@@ -161,17 +156,36 @@ where
             in_flight -= 1;
             Ok(Some(value))
         };
-        let mut has_failed = false;
-        let value = consume(&mut std::iter::from_fn(|| {
-            let result = if has_failed { None } else { next().transpose() };
-            has_failed |= matches!(result, Some(Err(_)));
-            result
-        }))?;
+        let value = consume(&mut Completed { next: &mut next, has_failed: false })?;
         if in_flight > 0 {
             s.shutdown();
         }
         Ok(value)
     })
+}
+
+/// The results of [`as_completed`], in the order that they finish.
+pub struct Completed<'a, T> {
+    next: &'a mut dyn FnMut() -> Result<Option<T>, Cancelled>,
+    has_failed: bool,
+}
+
+impl<T> Iterator for Completed<'_, T> {
+    type Item = Result<T, Cancelled>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.has_failed {
+            return None;
+        }
+        (self.next)().inspect_err(|_| self.has_failed = true).transpose()
+    }
+}
+
+impl<T> fmt::Debug for Completed<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completed").finish_non_exhaustive()
+    }
 }
 
 /// Has a subtask `run` the item.
