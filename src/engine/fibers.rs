@@ -9,16 +9,19 @@ use super::context::{Context, Resume, Suspend};
 use super::fiber::{self, Fiber, Use};
 use super::run_queue::RunQueue;
 use super::task::Runnable;
-use crate::platform::{StackId, StackPool};
+use crate::platform::{Bounds, StackId, StackPool};
 
 const DEFAULT: usize = 0;
 const RESERVE: usize = 1;
 /// Giving back more stacks than this at a time would hold up the carrier's threads.
 const TRIM_BATCH: usize = 1024;
+/// The stacks of more threads than this do not stay in the caches.
+const CROWD: usize = 192;
 
 struct Berthed {
     fiber: Fiber,
     stack: StackId,
+    bounds: Bounds,
     pool: usize,
 }
 
@@ -69,9 +72,14 @@ impl Fibers {
         if slot as usize == self.slots.len() {
             self.slots.push(None);
         }
-        let id = stack.id();
+        let (id, bounds) = (stack.id(), stack.bounds());
+        if self.is_crowded()
+            && let Some(next) = self.pools[pool].peek()
+        {
+            next.prefetch();
+        }
         self.slots[slot as usize] =
-            Some(Berthed { fiber: fiber::new(stack, usage, slot, task), stack: id, pool });
+            Some(Berthed { fiber: fiber::new(stack, usage, slot, task), stack: id, bounds, pool });
         Some(slot)
     }
 
@@ -83,6 +91,19 @@ impl Fibers {
             self.pools.push(StackPool::new(size));
             self.pools.len() - 1
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.slots.len() > CROWD
+    }
+
+    /// Readies the caches for resuming `slot`.
+    #[inline]
+    pub(super) fn prefetch(&self, slot: u32) {
+        if let Some(Some(berthed)) = self.slots.get(slot as usize) {
+            berthed.bounds.prefetch();
+        }
     }
 
     /// Runs a fiber until its thread suspends, or until it ends, which gives `None`.

@@ -124,6 +124,9 @@ impl<'a> Scheduler<'a> {
         self.carrier.departures.flush_before(|| {
             records.borrow().get(slot).and_then(Record::identity).map_or(0, |it| it.family)
         });
+        if self.fibers.is_crowded() {
+            self.prefetch_next();
+        }
         self.carrier.publish(Some(slot));
         let Some(suspend) = self.fibers.resume(slot, Resume::Run) else { return self.retire(slot) };
         if self.carrier.newcomer.get().is_some() {
@@ -139,6 +142,15 @@ impl<'a> Scheduler<'a> {
         } else {
             self.timers.set(slot, suspend.0);
             RunQueue::with(|queue| queue.park(slot));
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_next(&self) {
+        if let Some(next) =
+            RunQueue::with(|queue| queue.ready.front().or(queue.released.front()).copied())
+        {
+            self.fibers.prefetch(next);
         }
     }
 

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use corosensei::stack::StackPointer;
 use once_cell::sync::Lazy;
 
-use super::memory::{INLINE_GUARDS, Mapping, PAGE, mapping_limit};
+use super::memory::{INLINE_GUARDS, Mapping, PAGE, mapping_limit, prefetch};
 
 /// Wider than a page, because a C function's frame can skip over one.
 const GUARD: usize = 64 << 10;
@@ -25,6 +25,8 @@ const GUARD: usize = 64 << 10;
 const HEADROOM: usize = 128 << 20;
 /// Slabs grow from the first size to the last, in bytes, as a pool grows.
 const SLAB_BYTES: Range<usize> = 8 << 20..256 << 20;
+/// About how much of its stack a shallow thread uses when it parks.
+const PARKED_DEPTH: usize = 1024;
 /// The most stacks that are backed in one go.
 const MAX_BATCH: usize = 32;
 /// Idle stacks that a pool keeps for good.
@@ -46,6 +48,13 @@ impl Bounds {
     /// The usable size in KiB, less the slack for staggering.
     pub(crate) fn kib(self) -> usize {
         (self.top - self.floor - GUARD) >> 14 << 4
+    }
+
+    /// Starts fetching the part that a parked thread uses. With thousands of stacks in use, each is
+    /// a miss in the TLB and the caches, and this overlaps that with the previous thread's work.
+    #[inline]
+    pub(crate) fn prefetch(self) {
+        (1..=PARKED_DEPTH / 64).for_each(|line| prefetch(self.top - line * 64));
     }
 
     pub(crate) fn guard_contains(self, address: usize) -> bool {
@@ -155,6 +164,12 @@ impl StackPool {
             return Err(error);
         }
         Ok(stack)
+    }
+
+    /// Where the stack that `take` would lend next lies.
+    #[inline]
+    pub(crate) fn peek(&self) -> Option<Bounds> {
+        self.idle.last().map(Stack::bounds)
     }
 
     /// Takes back a stack that nothing runs on any more.
