@@ -44,7 +44,7 @@ pub use executor::{OverloadRejectingExecutor, VirtualThreadPerTaskExecutor};
 pub use fan_out::{Completed, as_completed, for_each_concurrent, map_concurrent};
 pub use future::{Promise, SharedFuture, VCompletableFuture, block_on};
 pub use retry::{Backoff, retry};
-pub use runtime::{BuildError, Runtime, RuntimeBuilder};
+pub use runtime::{BuildError, Runtime, RuntimeBuilder, StillRunning};
 pub use scope::{
     AwaitAll, Policy, Race, Scope, ShutdownOnFailure, ShutdownOnSuccess, StructuredTaskScope,
     Subtask, SubtaskState, scope,

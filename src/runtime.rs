@@ -1,15 +1,17 @@
 //! Runtimes of one's own, and setting up the default one.
 
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use crate::blocking::still_running;
 use crate::engine::{
     InvalidSetting, Metrics, PinEvent, Plan, Settings, Spawner, ThreadDump, TracePinned, dump_one,
 };
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::thread::JoinHandle;
-use crate::{is_virtual, shield};
+use crate::{is_virtual, shield, timeout};
 
 /// A set of carriers, the OS threads that virtual threads run on.
 ///
@@ -76,6 +78,33 @@ impl Runtime {
         self.spawner.0.metrics()
     }
 
+    /// Shuts down as dropping does, but waits for `limit` at most. What is left goes on running,
+    /// and the carriers leave when it ends.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let runtime = loomlet::Runtime::builder().build()?;
+    /// runtime.spawn(|| loomlet::sleep(Duration::MAX));
+    /// runtime.shutdown_timeout(Duration::from_secs(60))?;
+    /// # Ok::<(), loomlet::BoxError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// With what is still running, if any thread is.
+    ///
+    /// # Cancellation
+    ///
+    /// Ends the wait early, as the limit does.
+    pub fn shutdown_timeout(self, limit: Duration) -> Result<(), StillRunning> {
+        self.spawner.0.close();
+        timeout(limit, || self.wait_until_closed()).map_err(|_| StillRunning {
+            blocking_calls: still_running(&self.spawner),
+            threads: self.dump(),
+        })
+    }
+
     /// Waits for the last carrier to leave, after `close`.
     fn wait_until_closed(&self) -> Result<(), crate::Cancelled> {
         let threads = wait_for(WaitKind::Scope.wait(), |waker| self.spawner.0.poll_closed(waker))?;
@@ -95,6 +124,21 @@ impl Drop for Runtime {
             _ = shield(|| self.wait_until_closed());
         }
     }
+}
+
+/// What had not ended when [`Runtime::shutdown_timeout`] stopped waiting.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the runtime has not shut down\n{}{threads}", lines(.blocking_calls))]
+#[non_exhaustive]
+pub struct StillRunning {
+    /// Its threads, with their stacks.
+    pub threads: ThreadDump,
+    /// Where each of its [`blocking`](crate::blocking()) calls and name lookups was made.
+    pub blocking_calls: Vec<&'static Location<'static>>,
+}
+
+fn lines(calls: &[&Location<'_>]) -> String {
+    calls.iter().map(|site| format!("a blocking call from {site} is still running\n")).collect()
 }
 
 /// Settings for a [`Runtime`].

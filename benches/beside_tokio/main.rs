@@ -6,9 +6,13 @@ mod channels;
 mod fan_out;
 mod harness;
 mod locks;
+mod shapes;
+mod threads;
 
 fn main() {
     let bench = harness::Bench::from_arguments();
+    threads::run(&bench);
+    shapes::run(&bench);
     locks::run(&bench);
     channels::run(&bench);
     fan_out::run(&bench);

@@ -22,6 +22,9 @@ const BRISK: u32 = 8;
 /// A thread that computes for this long without a switch counts as holding its carrier.
 const LONG_COMPUTATION: Duration = Duration::from_millis(50);
 
+/// The same, while it keeps making threads: a million take a fraction of this.
+const LONG_FORKING: Duration = Duration::from_secs(2);
+
 /// What is known of one carrier.
 #[derive(Default)]
 struct Watch {
@@ -32,6 +35,8 @@ struct Watch {
     asleep: u32,
     /// Whether the running thread has been blamed for blocking.
     is_blamed: bool,
+    /// How many threads the carrier had queued at the last look.
+    queued: u64,
     /// When to see whether the running thread delays others.
     next_report: Moment,
 }
@@ -108,8 +113,14 @@ impl Watchdog {
         let turns = activity.turn.wrapping_sub(watch.activity.turn);
         if activity != watch.activity {
             let next_report = now + self.pool.config.pin_threshold;
-            *watch =
-                Watch { activity, since: now, asleep: watch.asleep, is_blamed: false, next_report };
+            *watch = Watch {
+                activity,
+                since: now,
+                asleep: watch.asleep,
+                is_blamed: false,
+                queued: watch.queued,
+                next_report,
+            };
         }
         let Some(slot) = activity.running.filter(|_| turns <= BRISK) else {
             watch.asleep = 0;
@@ -120,6 +131,12 @@ impl Watchdog {
         watch.asleep = if is_asleep { watch.asleep.saturating_add(1) } else { 0 };
 
         let held = now.since(watch.since);
+        // A thread that is still forking is feeding the other carriers, not holding up its forks.
+        let queued = station.progress.queued.get();
+        let is_forking = std::mem::replace(&mut watch.queued, queued) != queued;
+        if is_forking && held < LONG_FORKING {
+            return Condition::Well;
+        }
         if now >= watch.next_report {
             let is_reported = self.reporter.consider(&self.pool, station, slot, held, is_asleep);
             watch.next_report =

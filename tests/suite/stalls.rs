@@ -246,3 +246,23 @@ fn a_dump_returns_when_every_carrier_is_stuck() {
         "{dump}"
     );
 }
+
+#[test]
+fn shutdown_with_a_deadline_lists_what_still_runs() {
+    let runtime = runtime(1);
+    let ((_never, silent), (start, started)) = (mpsc::channel::<()>(), mpsc::channel());
+    let line = line!() + 1;
+    runtime.spawn(move || loomlet::blocking(move || (start.send(()), silent.recv())));
+    runtime.spawn(thread::park);
+    started.recv().unwrap();
+    until(|| runtime.metrics().parked == 2);
+    runtime.spawn(|| ()).join().unwrap();
+
+    let left = runtime.shutdown_timeout(50 * MILLI).unwrap_err();
+    assert_eq!(left.blocking_calls.iter().map(|site| site.line()).collect::<Vec<_>>(), [line]);
+    assert!(
+        left.threads.threads.iter().any(|thread| thread.site.unwrap().line() == line),
+        "{left}"
+    );
+    assert!(quiet(1).build().unwrap().shutdown_timeout(std::time::Duration::MAX).is_ok());
+}
