@@ -128,7 +128,7 @@ fn hot_connections(bench: &Bench) {
             scope(|s| {
                 for receiver in receivers {
                     s.fork(move || {
-                        receiver.iter().for_each(compute);
+                        receiver.iter().flatten().for_each(compute);
                         Ok(())
                     });
                 }
