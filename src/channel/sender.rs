@@ -75,7 +75,10 @@ impl<T> Sender<T> {
         {
             let mut state = self.0.channel.lock();
             match state.put(refused.into_inner()) {
-                Ok(receiver) => unlock_and_wake(state, receiver),
+                Ok(receiver) => {
+                    unlock_and_wake(state, receiver);
+                    return Ok(());
+                }
                 Err(TrySendError::Closed(item)) => return Err(SendError::Closed(item)),
                 Err(TrySendError::Full(item)) => {
                     *place.item() = Some(item);

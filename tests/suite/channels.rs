@@ -382,3 +382,27 @@ fn async_tasks_and_threads_meet_at_a_rendezvous() {
     got.sort_unstable();
     assert_eq!(got, Vec::from_iter(0..4000));
 }
+
+#[test]
+fn an_async_send_ends_when_room_comes_just_as_it_is_about_to_wait() {
+    let tokio = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let (sender, receiver) = bounded(1);
+    let drain = std::thread::spawn(move || {
+        let tries = std::iter::repeat_with(|| receiver.try_recv());
+        tries.take_while(|tried| *tried != Err(TryRecvError::Closed)).flatten().count()
+    });
+    let send_all = async move {
+        for item in 0..2000 {
+            sender.send_async(item).await.unwrap();
+        }
+    };
+    // The limit only turns a hang into a failure.
+    tokio.block_on(async {
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep(30 * SECOND) => panic!("a send was never woken"),
+            () = send_all => {}
+        }
+    });
+    assert_eq!(drain.join().unwrap(), 2000);
+}
