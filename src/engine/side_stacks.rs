@@ -37,7 +37,11 @@ pub(super) fn lend(size: usize) -> io::Result<(Stack, Lender)> {
     let shared = POOLS.try_with(|pools| {
         let mut pools = pools.borrow_mut();
         let known = pools.iter().find(|pool| pool.0.borrow().size() == size).cloned();
-        known.unwrap_or_else(|| pools.push_mut(Lender::new(size)).clone())
+        known.unwrap_or_else(|| {
+            let lender = Lender::new(size);
+            pools.push(lender.clone());
+            lender
+        })
     });
     let lender = shared.unwrap_or_else(|_| Lender::new(size));
     let stack = lender.0.borrow_mut().take()?;

@@ -27,7 +27,8 @@ impl fmt::Display for Load {
 /// The allowance of CPU is the cores that it may run on, or the tightest quota of its cgroup and
 /// those above it, fractions included. Its resident memory and page tables count against the
 /// machine's memory, or the tightest limit. Both cgroup versions are read, at every sample, so
-/// a resize is followed. Without `/proc`, memory reads as zero.
+/// a resize is followed. On Linux without `/proc`, memory reads as zero. On macOS and Windows the
+/// allowance is the whole machine.
 ///
 /// ```
 /// let mut sampler = loomlet::executor::ProcessSampler::new();
@@ -55,7 +56,8 @@ impl ProcessSampler {
         let now = clocks();
         let (then, used_then) = std::mem::replace(&mut self.last, now);
         let elapsed = (now.0 - then).max(Duration::from_nanos(1));
-        self.load(now.1.saturating_sub(used_then).div_duration_f64(elapsed))
+        let load = self.load(now.1.saturating_sub(used_then).div_duration_f64(elapsed));
+        Load { memory: platform::memory_share().unwrap_or(load.memory), ..load }
     }
 
     fn load(&self, busy_cores: f64) -> Load {

@@ -1,14 +1,20 @@
-//! Everything that differs between operating systems.
+//! What differs between operating systems, behind one set of names. Polling is in `net::os`.
 
-mod clock;
-mod memory;
-mod overflow;
-mod probe;
-mod signal;
-mod stack;
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("loomlet supports Linux, macOS and Windows");
 
-pub(crate) use clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos, sharpen_timers};
-pub(crate) use overflow::{SignalStack, on_fault, write_and_abort};
-pub(crate) use probe::{Probe, walk_stack};
-pub(crate) use signal::Signal;
-pub(crate) use stack::{Bounds, Stack, StackId, StackPool};
+mod bounds;
+mod walk;
+
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod os;
+
+pub(crate) use bounds::Bounds;
+pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos, sharpen_timers};
+pub(crate) use os::footprint::memory_share;
+pub(crate) use os::overflow::{SignalStack, on_fault, write_and_abort};
+pub(crate) use os::probe::Probe;
+pub(crate) use os::signal::Signal;
+pub(crate) use os::stack::{Stack, StackId, StackPool};
+pub(crate) use walk::walk_stack;

@@ -17,50 +17,20 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use corosensei::stack::StackPointer;
 use once_cell::sync::Lazy;
 
-use super::memory::{INLINE_GUARDS, Mapping, PAGE, mapping_limit, prefetch};
+use super::guards::{INLINE_GUARDS, mapping_limit};
+use super::memory::{Mapping, PAGE};
+use crate::platform::bounds::{Bounds, GUARD, WARM};
 
-/// Wider than a page, because a C function's frame can skip over one.
-const GUARD: usize = 64 << 10;
 /// Address space that stacks leave for the heap.
 const HEADROOM: usize = 128 << 20;
 /// Slabs grow from the first size to the last, in bytes, as a pool grows.
 const SLAB_BYTES: Range<usize> = 8 << 20..256 << 20;
-/// About how much of its stack a shallow thread uses when it parks.
-const PARKED_DEPTH: usize = 1024;
 /// The most stacks that are backed in one go.
 const MAX_BATCH: usize = 32;
-/// Idle stacks that a pool keeps for good.
-const WARM: usize = 16;
 
 /// Guards that split a mapping may use up half of the process's mappings, at two each.
 static GUARD_BUDGET: Lazy<usize> = Lazy::new(|| mapping_limit() / 4);
 static SPLITTING_GUARDS: AtomicUsize = AtomicUsize::new(0);
-
-/// Where a stack lies.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Bounds {
-    /// The lowest address of its guard.
-    floor: usize,
-    top: usize,
-}
-
-impl Bounds {
-    /// The usable size in KiB, less the slack for staggering.
-    pub(crate) fn kib(self) -> usize {
-        (self.top - self.floor - GUARD) >> 14 << 4
-    }
-
-    /// Starts fetching the part that a parked thread uses. With thousands of stacks in use, each is
-    /// a miss in the TLB and the caches, and this overlaps that with the previous thread's work.
-    #[inline]
-    pub(crate) fn prefetch(self) {
-        (1..=PARKED_DEPTH / 64).for_each(|line| prefetch(self.top - line * 64));
-    }
-
-    pub(crate) fn guard_contains(self, address: usize) -> bool {
-        self.floor != 0 && (self.floor..self.floor + GUARD).contains(&address)
-    }
-}
 
 /// Names a stack within its pool.
 #[derive(Clone, Copy, Debug)]
@@ -212,7 +182,8 @@ impl StackPool {
         for id in ids {
             let slab = &self.slabs[id.slab as usize];
             if slab.backed > 0 {
-                slab.mapping.discard(self.extent(id));
+                let extent = self.extent(id);
+                slab.mapping.discard(extent.start + GUARD..extent.end);
             }
             self.blank.push(id);
         }

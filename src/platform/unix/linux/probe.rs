@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use once_cell::sync::Lazy;
 
+use crate::platform::walk_stack;
+
 /// Ignored by default, and expected to come spuriously.
 const SIGNAL: c_int = libc::SIGURG;
 const MAX_FRAMES: usize = 256;
@@ -70,11 +72,4 @@ fn answer() {
         frames.next().map(|frame| frame.store(instruction, Relaxed)).is_some()
     });
     _ = WANTED.compare_exchange(own, 0, Release, Relaxed);
-}
-
-/// Shows `visit` each frame's return address and stack pointer, innermost first, until it returns
-/// false. It takes no lock, which a stuck thread might hold.
-pub(crate) fn walk_stack(mut visit: impl FnMut(usize, usize) -> bool) {
-    // SAFETY: the system's unwinder is thread-safe here; only Windows' needs the crate's lock.
-    unsafe { backtrace::trace_unsynchronized(|frame| visit(frame.ip().addr(), frame.sp().addr())) };
 }

@@ -94,6 +94,10 @@ impl SignalStack {
         if unsafe { libc::sigaltstack(&raw const ours, &raw mut previous) } != 0 {
             return Err(io::Error::last_os_error());
         }
+        if previous.ss_flags & libc::SS_DISABLE != 0 {
+            // macOS checks the size even of a stack that is being turned off.
+            previous.ss_size = Self::SIZE;
+        }
         Ok(Self { previous, memory })
     }
 }

@@ -1,0 +1,16 @@
+//! Linux and macOS.
+
+pub(super) mod clock;
+#[cfg_attr(target_os = "linux", path = "linux/footprint.rs")]
+#[cfg_attr(target_os = "macos", path = "macos/footprint.rs")]
+pub(super) mod footprint;
+#[cfg_attr(target_os = "linux", path = "linux/guards.rs")]
+#[cfg_attr(target_os = "macos", path = "macos/guards.rs")]
+mod guards;
+mod memory;
+pub(super) mod overflow;
+#[cfg_attr(target_os = "linux", path = "linux/probe.rs")]
+#[cfg_attr(target_os = "macos", path = "macos/probe.rs")]
+pub(super) mod probe;
+pub(super) mod signal;
+pub(super) mod stack;
