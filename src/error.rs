@@ -266,6 +266,21 @@ pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(f))
 }
 
+/// Runs `f`, which others' safety depends on, and ends the process rather than let it unwind.
+#[inline(always)]
+pub(crate) fn never_unwinding<R>(f: impl FnOnce() -> R) -> R {
+    struct Abort;
+    impl Drop for Abort {
+        fn drop(&mut self) {
+            std::process::abort();
+        }
+    }
+    let abort = Abort;
+    let result = f();
+    std::mem::forget(abort);
+    result
+}
+
 /// Drops a payload without unwinding, even if its destructor panics.
 #[cold]
 pub(crate) fn discard_panic(payload: Payload) {

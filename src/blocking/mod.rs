@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::pool::{Origin, Pool, Receipt};
 use crate::engine::{self, Site, Spawner, spans};
-use crate::error::{CancelReason, Cancelled, Payload, catch};
+use crate::error::{CancelReason, Cancelled, Payload, catch, never_unwinding};
 use crate::is_virtual;
 use crate::lowlevel::{Bindings, Region, WaitKind, checkpoint, park, park_shielded};
 use crate::shim::Lock;
@@ -106,7 +106,7 @@ fn lend(origin: Origin, work: Box<dyn FnOnce() + Send + '_>) -> Result<(), Cance
     impl Drop for Loan {
         fn drop(&mut self) {
             while !self.0.is_gone() {
-                park_shielded(WaitKind::Blocking.wait());
+                never_unwinding(|| park_shielded(WaitKind::Blocking.wait()));
             }
         }
     }

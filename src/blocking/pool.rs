@@ -185,7 +185,7 @@ impl Pool {
             drop(state);
             gone.raise();
             // Not under the lock: the last reference to a runtime owns its user's hooks.
-            drop(origin);
+            catch(|| drop(origin)).unwrap_or_else(discard_panic);
             state = self.state.lock();
             state.has_scout &= !is_scout;
         }

@@ -62,9 +62,7 @@ impl Carrier {
     /// Makes this the OS thread's carrier while `f` runs. A panic would strand threads, so it aborts.
     pub(super) fn install(&self, f: impl FnOnce()) {
         CARRIER.set(self);
-        if crate::error::catch(f).is_err() {
-            std::process::abort();
-        }
+        crate::error::never_unwinding(f);
         CARRIER.set(ptr::null());
     }
 

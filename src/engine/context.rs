@@ -86,6 +86,8 @@ pub(crate) struct Context {
     pub(super) regions: Cell<Regions>,
     pub(super) budget: Cell<u32>,
     pub(super) has_yielded: Cell<bool>,
+    /// Whether a switch is calling a `tracing` subscriber.
+    pub(super) is_moving_spans: Cell<bool>,
     pub(super) blocker: Blocker,
     pub(super) address: Address,
     pub(super) bindings: Cell<NonNull<Bindings>>,
@@ -115,6 +117,7 @@ impl Context {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
             budget: Cell::new(BUDGET),
             has_yielded: Cell::new(false),
+            is_moving_spans: Cell::new(false),
             blocker,
             address: task.address(),
             bindings: Cell::new(NonNull::from(&NO_BINDINGS)),

@@ -100,7 +100,7 @@ fn live(carrier: &Carrier, runnable: Runnable, berth: Berth<'_>) {
             .extras
             .as_deref()
             .and_then(|extras| receive(&context, extras))
-            .map(Span::entered),
+            .and_then(|span| catch(|| span.entered()).map_err(discard_panic).ok()),
     );
 
     let start = match berth.usage {

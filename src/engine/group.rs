@@ -24,7 +24,7 @@ use super::spawn::{Plan, Unstarted};
 use super::spawner::Spawner;
 use super::task::{Handle, Origin, Runnable, Start};
 use super::wait::{park, park_shielded};
-use crate::error::{CancelReason, Cancelled, catch};
+use crate::error::{CancelReason, Cancelled, catch, never_unwinding};
 
 /// A set of borrowing threads, with some state `S` for them to share.
 pub(crate) struct Group<'scope, 'env: 'scope, S: 'env> {
@@ -68,9 +68,14 @@ impl<'env, S: 'env> Group<'_, 'env, S> {
             let group = Group { state, crew: &crew, pool, _lifetimes: PhantomData };
             let result = owner.run_in(&crew.body, false, || {
                 let result = catch(|| body(&group)).map_err(|panic| crew.record_panic(panic));
-                while !crew.count.is_zero() && !crew.count.watch() {
-                    park_shielded(WaitKind::Scope.wait().on_thread(&|| crew.id));
-                }
+                never_unwinding(
+                    #[inline(always)]
+                    || {
+                        while !crew.count.is_zero() && !crew.count.watch() {
+                            park_shielded(WaitKind::Scope.wait().on_thread(&|| crew.id));
+                        }
+                    },
+                );
                 crew.disband();
                 result
             });

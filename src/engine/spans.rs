@@ -1,7 +1,8 @@
 //! Keeps `tracing`'s spans with their virtual thread.
 //!
 //! Subscribers keep a stack of entered spans for each OS thread. So a virtual thread exits all its
-//! spans before it gives up its carrier, and enters them again afterwards.
+//! spans before it gives up its carrier, and enters them again afterwards. That happens in the
+//! midst of a wait, which must not unwind, so a subscriber's panics are dropped here.
 
 #[cfg(not(feature = "tracing"))]
 pub(crate) use disabled::*;
@@ -13,6 +14,8 @@ mod enabled {
     pub(crate) use tracing::Span;
     use tracing::dispatcher::get_default;
     use tracing::level_filters::LevelFilter;
+
+    use crate::error::{catch, discard_panic};
 
     /// Whether any subscriber listens. This one load is all that a program without one pays.
     #[inline(always)]
@@ -32,20 +35,24 @@ mod enabled {
     #[cold]
     pub(crate) fn set_aside() -> Aside {
         let mut left = Vec::new();
-        while let span = Span::current()
-            && let Some(id) = span.id()
-        {
-            get_default(|dispatch| dispatch.exit(&id));
-            left.push(span);
-        }
+        catch(|| {
+            while let span = Span::current()
+                && let Some(id) = span.id()
+            {
+                get_default(|dispatch| dispatch.exit(&id));
+                left.push(span);
+            }
+        })
+        .unwrap_or_else(discard_panic);
         Aside(left)
     }
 
     impl Aside {
         #[cold]
         pub(crate) fn restore(self) {
-            for span in self.0.iter().rev() {
-                span.with_subscriber(|(id, dispatch)| dispatch.enter(id));
+            for span in self.0.into_iter().rev() {
+                let enter = move || _ = span.with_subscriber(|(id, dispatch)| dispatch.enter(id));
+                catch(enter).unwrap_or_else(discard_panic);
             }
         }
     }

@@ -15,7 +15,7 @@ use super::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
 use super::record::{WaitKind, Waiting};
 use super::task::Handle;
 use super::{inspect, spans};
-use crate::error::Cancelled;
+use crate::error::{Cancelled, catch, discard_panic};
 
 /// An OS thread whose last wait was shorter than this spins for that long before it sleeps.
 const OS_SPIN: Duration = Duration::from_micros(30);
@@ -219,7 +219,7 @@ impl Context {
         let Blocker::Virtual(yielder) = self.blocker else { return false };
         // SAFETY: the yielder is that of the coroutine which this context belongs to.
         let yielder = unsafe { yielder.as_ref() };
-        let spans = spans::in_use().then(spans::set_aside);
+        let spans = if spans::in_use() { self.move_spans(spans::set_aside) } else { None };
         while yielder.suspend(suspend) == Resume::Inspect {
             self.show_stack(yielder, on_thread);
         }
@@ -227,9 +227,25 @@ impl Context {
         unsafe { self.enter() };
         self.budget.set(BUDGET);
         if let Some(spans) = spans {
-            spans.restore();
+            self.move_spans(|| spans.restore());
         }
         true
+    }
+
+    /// Calls the subscriber, unless it is the subscriber that waits. Such a wait may use up the
+    /// wake-up of the park around it, so that park is made to end at once.
+    #[cold]
+    fn move_spans<R>(&self, call: impl FnOnce() -> R) -> Option<R> {
+        if self.is_moving_spans.replace(true) {
+            return None;
+        }
+        let is_parking = self.record().waiting().is_some();
+        let result = call();
+        if is_parking && self.record().waiting().is_none() {
+            self.address.wake();
+        }
+        self.is_moving_spans.set(false);
+        Some(result)
     }
 
     /// Unwinding takes kilobytes of stack, so it is done on the carrier's.
@@ -237,7 +253,10 @@ impl Context {
     fn show_stack(&self, yielder: &Yielder<Resume, Suspend>, on_thread: Option<&dyn Fn() -> u64>) {
         // SAFETY: the carrier leaves the context when this thread suspends again.
         unsafe { self.enter() };
-        self.record().set_on_thread(on_thread.map_or(0, |id| id()));
+        // The thread is not really running, so the user's closure must neither yield nor unwind.
+        self.budget.set(u32::MAX);
+        let id = catch(|| on_thread.map_or(0, |id| id())).map_err(discard_panic);
+        self.record().set_on_thread(id.unwrap_or(0));
         let root = std::ptr::from_ref(self).addr();
         yielder.on_parent_stack(move || inspect::show(root));
     }
