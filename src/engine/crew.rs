@@ -59,7 +59,7 @@ impl Crew {
     /// Counts a new member in. The crew must not move afterwards, and must be [disbanded](Self::disband).
     #[inline]
     pub(super) fn enrol(&self, carriers: usize) {
-        if self.count.count_in() == LARGE && carriers > 1 {
+        if self.count.count_in() == LARGE && carriers > 1 && self.shards.get().is_none() {
             self.add_shards(carriers.min(MAX_SHARDS));
         }
     }

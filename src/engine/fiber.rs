@@ -117,7 +117,8 @@ fn live(carrier: &Carrier, runnable: Runnable, berth: Berth<'_>) {
         if has_extras {
             catch(|| drop(span.take())).err().map(report);
         }
-        if !context.locals.is_empty() {
+        // Dropping a panic's payload can set more of them.
+        while !context.locals.is_empty() {
             context.drop_locals().map(report);
         }
         task.region.unlink();

@@ -16,8 +16,8 @@
 //!
 //! 1. Until `DONE`, the stage belongs to the runnable. After it, the output belongs to the handle
 //!    if `HANDLE` was set at that moment, and otherwise to the runnable. Its owner drops it.
-//! 2. `joiner` belongs to the handle while `JOINER` and `DONE` are clear, and to the runnable once
-//!    both are set.
+//! 2. `joiner` belongs to the handle while `JOINER` is clear, and to the runnable once that and
+//!    `DONE` are both set. Each empties it in the end, so freeing the task runs no user code.
 //! 3. What the job and its output borrow, and the crew, outlive the runnable, and the handle
 //!    cannot outlive what the output borrows. Freeing the task touches none of these.
 #![allow(unsafe_code)]
@@ -403,9 +403,15 @@ impl<T> Handle<T> {
         if seen & DONE != 0 || (seen & JOINER != 0 && !unless_done(|now| now & !JOINER)) {
             return Poll::Ready(());
         }
-        // SAFETY: invariant 2: `JOINER` is clear, so the runnable stays away even if it ends now.
-        unsafe { *self.task.joiner.get() = Some(waker.clone()) };
-        if unless_done(|now| now | JOINER) { Poll::Pending } else { Poll::Ready(()) }
+        // SAFETY: invariant 2: `JOINER` is clear at each call, so the runnable stays away.
+        let replace = |new| unsafe { self.task.joiner.get().replace(new) };
+        drop(replace(None));
+        replace(Some(waker.clone()));
+        if unless_done(|now| now | JOINER) {
+            return Poll::Pending;
+        }
+        drop(replace(None));
+        Poll::Ready(())
     }
 
     /// The output: `None` if the thread has not ended, if its job panicked, or if it was taken.
