@@ -34,8 +34,17 @@ static NO_BINDINGS: Bindings = Bindings::new();
 
 thread_local! {
     static CURRENT: Cell<*const Context> = const { Cell::new(ptr::null()) };
-    static OS_THREAD: OnceCell<Rc<OsThread>> = const { OnceCell::new() };
 }
+
+macro_rules! homes {
+    ($($name:ident)*) => {
+        thread_local!($(static $name: Home = const { Home(OnceCell::new()) };)*);
+        /// Where an OS thread keeps its context. The first serves until its thread-locals are being
+        /// destroyed. Each of the rest serves one destructor that comes after that.
+        static HOMES: &[&std::thread::LocalKey<Home>] = &[$(&$name),*];
+    };
+}
+homes!(HOME LATE_1 LATE_2 LATE_3 LATE_4 LATE_5 LATE_6 LATE_7);
 
 /// Why a virtual thread gives up its carrier: to park until a moment, or to yield.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,7 +142,9 @@ impl Context {
     /// Calls `f` with the running thread's context. An OS thread gets one on first use.
     #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
-        let _temporary = if CURRENT.get().is_null() { OsThread::adopt() } else { None };
+        if CURRENT.get().is_null() {
+            OsThread::adopt();
+        }
         // SAFETY: invariants 1 and 2.
         f(unsafe { &*CURRENT.get() })
     }
@@ -311,17 +322,29 @@ struct OsThread {
     _pinned_task: Rc<TaskRef>,
 }
 
+struct Home(OnceCell<Rc<OsThread>>);
+
+impl Drop for Home {
+    /// `process::exit` destroys thread-locals in the midst of a call. If that call is in a region,
+    /// other threads may be too, and they look up to the thread's own.
+    fn drop(&mut self) {
+        let is_in_use = |thread: &Rc<OsThread>| {
+            !ptr::eq(thread.context.region(), &thread.context.task().region)
+        };
+        std::mem::forget(self.0.take().filter(is_in_use));
+    }
+}
+
 impl OsThread {
-    /// Enters this OS thread's context. Once its thread-locals are being destroyed there is nowhere
-    /// to keep one, and the caller gets one that lasts until it drops it.
+    /// Enters this OS thread's context. If no home is left for one, it is leaked: wakers and locks
+    /// need a thread to stay the same from one call to the next.
     #[cold]
-    fn adopt() -> Option<Rc<Self>> {
-        let kept = OS_THREAD.try_with(|thread| thread.get_or_init(Self::new).clone());
-        let is_kept = kept.is_ok();
-        let thread = kept.unwrap_or_else(|_| Self::new());
-        // SAFETY: the context is on the heap, and `drop` leaves it.
+    fn adopt() {
+        let visit = |home: &Home| home.0.get_or_init(Self::new).clone();
+        let thread = HOMES.iter().find_map(|home| home.try_with(visit).ok());
+        let thread = thread.unwrap_or_else(|| Box::leak(Box::new(Self::new())).clone());
+        // SAFETY: the context is on the heap, its home or the leak keeps it, and `drop` leaves it.
         unsafe { thread.context.enter() };
-        (!is_kept).then_some(thread)
     }
 
     fn new() -> Rc<Self> {
