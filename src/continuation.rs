@@ -19,10 +19,12 @@ use crate::unhandled;
 ///
 /// Dropping a suspended continuation cancels its region and runs it to its end, with every yield
 /// failing, so its destructors run. A panic from that goes to the
-/// [failure hook](crate::set_failure_hook). Forgetting one leaks its stack.
+/// [failure hook](crate::set_failure_hook). Forgetting one leaks its stack, and on a virtual thread
+/// keeps its carrier's OS thread for good. One that is still suspended when a plain OS thread ends
+/// is leaked too.
 ///
-/// Do not yield inside the `with` of a std [`thread_local!`]: the borrow could outlive its OS thread.
-/// [`per_thread!`](crate::per_thread) variables are safe there.
+/// On a plain OS thread, do not yield inside the `with` of a std [`thread_local!`]: the borrow could
+/// outlive that thread. [`per_thread!`](crate::per_thread) variables are safe there.
 ///
 /// ```
 /// use loomlet::continuation::{Continuation, Step};
@@ -66,6 +68,10 @@ pub enum RunError {
     /// it here cancels its region and leaks its stack.
     #[error("another thread started this continuation, and only that thread can run it")]
     WrongThread,
+    /// Its OS thread is destroying its thread-locals, which the suspended body may have borrowed.
+    /// Dropping it now cancels its region and leaks its stack.
+    #[error("this thread has begun to end; finish or drop a continuation before its thread ends")]
+    ThreadEnding,
     /// The OS had no memory or mappings left for its stack. It can be run again later.
     #[error(
         "no stack could be mapped for the continuation; keep fewer suspended at once, lower their \
@@ -112,7 +118,7 @@ impl<Input: 'static, Yield: 'static, Return: 'static> Continuation<Input, Yield,
     ///
     /// # Errors
     ///
-    /// If it has finished, belongs to another thread, or can get no stack.
+    /// If it has finished, belongs to another thread or to one that is ending, or can get no stack.
     ///
     /// # Cancellation
     ///
@@ -131,6 +137,7 @@ impl<Input: 'static, Yield: 'static, Return: 'static> Continuation<Input, Yield,
             Ok(CoroutineResult::Return(Err(panic))) => resume_unwind(panic),
             Err(Refusal::Finished) => Err(RunError::Finished),
             Err(Refusal::WrongThread) => Err(RunError::WrongThread),
+            Err(Refusal::ThreadEnding) => Err(RunError::ThreadEnding),
             Err(Refusal::NoStack) => Err(RunError::NoStack),
             Err(Refusal::Setting(setting)) => Err(RunError::Setting(setting)),
         }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
-use crate::engine::{Moment, Site, Spawner};
+use crate::engine::{Moment, Site, Spawner, thread_end};
 use crate::error::{catch, discard_panic};
 use crate::lowlevel::{Ticket, WaitKind, WaitQueue, park_shielded, waker};
 use crate::shim::Ordering::{Acquire, Release};
@@ -200,7 +200,8 @@ impl Pool {
         called.is_raised.store(false, Release);
         state.idle.push_back(called.clone());
         drop(state);
-        let leave_at = Moment::after(KEEP_ALIVE);
+        let leave_at =
+            if thread_end::is_barred() { Moment::NEVER } else { Moment::after(KEEP_ALIVE) };
         while !called.is_raised.load(Acquire) && !leave_at.has_passed() {
             park_shielded(WaitKind::Park.wait().until(leave_at));
         }

@@ -14,6 +14,7 @@
 //!    it, and into what their first frames hold. Nothing in it belongs to whoever resumes it.
 //! 4. The levels from `Context::continuation` outwards are just those whose resumes are in progress
 //!    beneath the running code. Only they may be suspended.
+//! 5. Frames may borrow from the OS thread's thread-locals; see [`thread_end`].
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -31,6 +32,7 @@ use super::context::{Context, Level, Regions};
 use super::region::Region;
 use super::side_stacks::{self, Lender};
 use super::spans::{self, Aside};
+use super::thread_end;
 use crate::error::{CancelReason, Cancelled, Payload, catch};
 use crate::platform::{Bounds, Stack};
 
@@ -44,6 +46,7 @@ type Event<Y, R> = CoroutineResult<Y, Result<R, Payload>>;
 pub(crate) enum Refusal {
     Finished,
     WrongThread,
+    ThreadEnding,
     NoStack,
     Setting(InvalidSetting),
 }
@@ -165,6 +168,7 @@ impl<I: 'static, Y: 'static, R: 'static> Core<I, Y, R> {
             // Nothing may unwind out of a coroutine.
             catch(|| body(hook.clone(), input.expect("the first resume has an input")))
         });
+        thread_end::note_start();
         self.0 = State::Started(Started {
             coroutine: ManuallyDrop::new(coroutine),
             hook,
@@ -197,6 +201,9 @@ impl<I, Y, R> Core<I, Y, R> {
     #[inline]
     fn switch(&mut self, context: &Context, input: Option<I>) -> Result<Event<Y, R>, Refusal> {
         let State::Started(started) = &mut self.0 else { return Err(Refusal::Finished) };
+        if started.coroutine.started() && thread_end::has_begun() {
+            return Err(Refusal::ThreadEnding);
+        }
         // Invariant 1. A coroutine also counts as done while a resume of it is in progress.
         if started.thread_id != context.task().id || started.coroutine.done() {
             return Err(Refusal::WrongThread);
@@ -212,8 +219,10 @@ impl<I, Y, R> Core<I, Y, R> {
         started.view = outer.swap_into(context);
 
         if let CoroutineResult::Yield(_) = event {
+            thread_end::note_yield();
             started.spans = spans::in_use().then(spans::set_aside);
         } else if let State::Started(ended) = mem::replace(&mut self.0, State::Finished) {
+            thread_end::note_finish();
             ended.hook.region.unlink();
             ended.lender.take_back(ManuallyDrop::into_inner(ended.coroutine).into_stack());
         }

@@ -10,7 +10,7 @@ use super::idlers::{Idlers, Rest};
 use super::mailbox::Parker;
 use super::run_queue::RunQueue;
 use super::scheduler::Scheduler;
-use super::thief;
+use super::{thief, thread_end};
 
 /// About what it costs to sleep and be woken. A carrier spins for this long only while work keeps
 /// arriving that soon, so a lightly loaded runtime does not spin at all.
@@ -122,7 +122,7 @@ impl Scheduler<'_> {
     /// Idles off duty. `None` means that the duty has changed.
     fn stand_by(&mut self) -> Option<bool> {
         let carrier = self.carrier;
-        let is_empty = RunQueue::with(|queue| queue.live() == 0);
+        let is_empty = RunQueue::with(|queue| queue.live() == 0) && !thread_end::is_barred();
         let leave_at = if is_empty { Moment::after(SPARE_KEEP_ALIVE) } else { Moment::NEVER };
         loop {
             let now = Moment::refresh();
@@ -178,6 +178,10 @@ impl Scheduler<'_> {
         }
         station.load.lately_idle.store(false, Relaxed);
         station.host.store(0, Relaxed);
+        if thread_end::is_barred() {
+            // This OS thread will never end, so nobody may join it.
+            roster.threads.retain(|thread| thread.thread().id() != std::thread::current().id());
+        }
         roster.carriers -= 1;
         if roster.carriers == 0 {
             pool.watchdog.get().into_iter().for_each(std::thread::Thread::unpark);

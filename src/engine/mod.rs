@@ -14,6 +14,7 @@ mod pin_event;
 mod record;
 mod recycler;
 pub(crate) mod spans;
+pub(crate) mod thread_end;
 
 // Waking.
 mod host;

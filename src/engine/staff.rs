@@ -10,7 +10,7 @@ use super::pool::Pool;
 use super::run_queue::RunQueue;
 use super::scheduler::Scheduler;
 use super::station::{Lane, Station};
-use super::{fiber, recycler};
+use super::{fiber, recycler, thread_end};
 use crate::platform::{self, Probe, SignalStack};
 
 /// Starts a carrier, at a vacant station or a new one, and waits until it can take work.
@@ -34,10 +34,12 @@ pub(super) fn hire(
     let thread = std::thread::Builder::new().name(format!("loomlet-{}", station.index)).spawn({
         let (pool, station) = (pool.clone(), station.clone());
         move || {
+            let mut _bar = None;
             let mut job = Some((work, report));
             let mut carry = || {
                 if let Some((work, report)) = job.take() {
                     carry(&pool, &station, lane, work, &report);
+                    _bar = thread_end::is_barred().then(|| thread_end::Bar);
                 }
             };
             match &pool.config.around_carrier {

@@ -234,15 +234,14 @@ fn another_thread_of_the_carrier_can_neither_run_it_nor_unwind_it() {
 }
 
 #[test]
-fn one_kept_in_a_per_thread_variable_ends_with_its_thread() {
+fn one_kept_in_a_per_thread_variable_ends_with_its_virtual_thread() {
     loomlet::per_thread!(static KEPT: Cell<Option<Continuation>> = Cell::new(None));
     let drops = Drops::default();
     let keep = |token: Token| {
         move || KEPT.set(Some(suspended(move |yielder| drop((yielder.suspend(()), token)))))
     };
     spawn(keep(drops.token())).join().unwrap();
-    std::thread::spawn(keep(drops.token())).join().unwrap();
-    assert_eq!(drops.count(), 2);
+    assert_eq!(drops.count(), 1);
 }
 
 #[test]
