@@ -110,7 +110,10 @@ impl Runtime {
         let threads = wait_for(WaitKind::Scope.wait(), |waker| self.spawner.0.poll_closed(waker))?;
         // Joining would block a carrier, and they are about to end by themselves.
         if !is_virtual() {
-            threads.into_iter().for_each(|thread| _ = thread.join());
+            // The caller may be a spare that has left, and is dropping its thread-locals.
+            let own = std::thread::current().id();
+            let others = threads.into_iter().filter(|thread| thread.thread().id() != own);
+            others.for_each(|thread| _ = thread.join());
         }
         Ok(())
     }

@@ -135,6 +135,11 @@ impl Fibers {
         self.starved.pop_front()
     }
 
+    /// A thread that waits for the reserve although that is free: the one before it was stolen.
+    pub(super) fn take_stranded(&mut self) -> Option<Runnable> {
+        self.starved.pop_front_if(|_| !self.reserve_in_use)
+    }
+
     /// The first slot in use from `from` on.
     pub(super) fn next_occupied(&self, from: u32) -> Option<u32> {
         (from..self.slots.len() as u32).find(|&slot| self.slots[slot as usize].is_some())

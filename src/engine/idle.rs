@@ -29,6 +29,10 @@ impl Scheduler<'_> {
     #[inline(never)]
     pub(super) fn idle(&mut self) -> bool {
         let (pool, station) = (&self.carrier.pool, &self.carrier.station);
+        if let Some(stranded) = self.fibers.take_stranded() {
+            station.dealt.push(stranded);
+            return true;
+        }
         let began = Moment::refresh();
         self.carrier.publish(None);
         station.load.is_busy.store(false, Relaxed);

@@ -127,9 +127,9 @@ impl Spawner {
         f()
     }
 
-    /// Whether the caller is one of this runtime's own virtual threads.
+    /// Whether the caller is one of this runtime's own virtual threads, or a blocking call of one.
     pub(crate) fn is_own_thread(&self) -> bool {
-        Carrier::with(|carrier| carrier.is_some_and(|carrier| Arc::ptr_eq(&carrier.pool, &self.0)))
+        Self::own().is_some_and(|own| Arc::ptr_eq(&own.0, &self.0))
     }
 }
 
