@@ -350,10 +350,7 @@ impl OsThread {
     fn new() -> Rc<Self> {
         let names = Names { thread: std::thread::current().name().map(Into::into), scope: None };
         let extras = Some(Box::new(Extras { names: names.clone(), ..Extras::default() }));
-        // SAFETY: the job borrows nothing.
-        let task = unsafe {
-            Runnable::detached(Origin { site: None, family: 0, crew: None, extras }, |_| ())
-        };
+        let task = Runnable::detached(Origin { site: None, family: 0, crew: None, extras }, |_| ());
         let lease = Lease::new();
         // SAFETY: the region is new, on the heap, and has no parent.
         unsafe { task.region.attach(None, Address::new(lease.id, 0, 0), Moment::NEVER) };

@@ -131,7 +131,7 @@ impl<'scope, S> Group<'scope, '_, S> {
         };
         self.crew.enrol(self.pool.config.parallelism);
         // SAFETY: it is counted in, so `run` waits for it within `'scope`, which binds the handle too.
-        let (task, handle) = unsafe { Runnable::joinable(origin, job) };
+        let (task, handle) = unsafe { Runnable::borrowing(origin, job) };
         (Unstarted(Some(task)), Member { handle, _scope: PhantomData })
     }
 

@@ -2,12 +2,13 @@
 //!
 //! Only the thread writes its record. Fields are read one by one, so a reading taken while the
 //! thread changes state may mix two states.
-#![allow(unsafe_code)]
 
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+
+use crossbeam_utils::atomic::AtomicCell;
 
 use super::clock::Moment;
 use crate::shim::Lock;
@@ -113,7 +114,7 @@ pub(crate) struct Waiting {
 pub(crate) struct Record {
     /// Zero while the slot is vacant.
     id: AtomicU64,
-    site: AtomicPtr<Location<'static>>,
+    site: AtomicCell<Option<Site>>,
     family: AtomicU64,
     owner: AtomicU64,
     /// One more than the `WaitKind`, or zero while not waiting.
@@ -127,8 +128,7 @@ pub(crate) struct Record {
 impl Record {
     #[inline]
     pub(super) fn occupy(&self, identity: Identity) {
-        let site = identity.site.map_or(std::ptr::null(), std::ptr::from_ref);
-        self.site.store(site.cast_mut(), Relaxed);
+        self.site.store(identity.site);
         self.family.store(identity.family, Relaxed);
         self.owner.store(identity.owner, Relaxed);
         self.id.store(identity.id, Relaxed);
@@ -162,8 +162,7 @@ impl Record {
 
     pub(crate) fn identity(&self) -> Option<Identity> {
         let id = self.id.load(Relaxed);
-        // SAFETY: the pointer is null or came from a `&'static Location`, which is a constant.
-        let site = unsafe { self.site.load(Relaxed).as_ref() };
+        let site = self.site.load();
         let (family, owner) = (self.family.load(Relaxed), self.owner.load(Relaxed));
         (id != 0).then_some(Identity { id, site, family, owner })
     }

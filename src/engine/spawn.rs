@@ -1,5 +1,4 @@
 //! Making threads that borrow nothing.
-#![allow(unsafe_code)]
 
 use std::panic::Location;
 use std::sync::Arc;
@@ -71,16 +70,14 @@ impl Plan {
         self,
         job: impl FnOnce(Start) -> T + Send + 'static,
     ) -> (Unstarted, Handle<T>) {
-        // SAFETY: nothing is borrowed, and there is no crew.
-        let (task, handle) = unsafe { Runnable::joinable(self.origin(), job) };
+        let (task, handle) = Runnable::joinable(self.origin(), job);
         (Unstarted(Some(task)), handle)
     }
 
     /// Makes a thread that nobody can join. The job should catch its own panics.
     #[inline]
     pub(crate) fn detached(self, job: impl FnOnce(Start) + Send + 'static) -> Unstarted {
-        // SAFETY: nothing is borrowed, and there is no crew.
-        Unstarted(Some(unsafe { Runnable::detached(self.origin(), job) }))
+        Unstarted(Some(Runnable::detached(self.origin(), job)))
     }
 
     #[inline(always)]

@@ -261,24 +261,30 @@ impl Deref for Runnable {
 }
 
 impl Runnable {
-    /// Makes a thread that nobody can join.
-    ///
-    /// # Safety
-    ///
-    /// The caller upholds invariant 3.
+    /// Makes a thread that borrows nothing, is in no crew, and that nobody can join.
     #[inline]
-    pub(super) unsafe fn detached<F: FnOnce(Start) + Send>(origin: Origin, job: F) -> Self {
-        // SAFETY: promised by the caller.
-        unsafe { Self::allocate(origin, job, ONE_OWNER).0 }
+    pub(super) fn detached(origin: Origin, job: impl FnOnce(Start) + Send + 'static) -> Self {
+        // SAFETY: invariant 3 asks nothing of such a thread.
+        unsafe { Self::allocate(Origin { crew: None, ..origin }, job, ONE_OWNER).0 }
     }
 
-    /// Makes a thread and its handle.
+    /// Makes a thread that borrows nothing and is in no crew, and its handle.
+    #[inline]
+    pub(super) fn joinable<T: Send + 'static>(
+        origin: Origin,
+        job: impl FnOnce(Start) -> T + Send + 'static,
+    ) -> (Self, Handle<T>) {
+        // SAFETY: invariant 3 asks nothing of such a thread.
+        unsafe { Self::borrowing(Origin { crew: None, ..origin }, job) }
+    }
+
+    /// Makes a thread that may borrow, and its handle.
     ///
     /// # Safety
     ///
     /// The caller upholds invariant 3.
     #[inline]
-    pub(super) unsafe fn joinable<F, T>(origin: Origin, job: F) -> (Self, Handle<T>)
+    pub(super) unsafe fn borrowing<F, T>(origin: Origin, job: F) -> (Self, Handle<T>)
     where
         F: FnOnce(Start) -> T + Send,
         T: Send,
