@@ -18,6 +18,7 @@ mod scoped_values;
 mod scopes;
 mod semaphore;
 mod simulation;
+mod soundness;
 mod stacks;
 mod stalls;
 mod threads;
