@@ -60,11 +60,16 @@ impl Bindings {
 
     #[inline]
     pub(crate) fn get<T: Any>(&self, key: usize) -> Option<&T> {
-        self.iter().find(|binding| binding.key == key)?.value.downcast_ref()
+        let mut binding = self.0.as_ref()?;
+        while binding.key != key {
+            let Outer { next, summary } = &binding.outer;
+            binding =
+                next.as_ref().or_else(|| summary.iter().find(|binding| binding.key == key))?;
+        }
+        binding.value.downcast_ref()
     }
 
     /// Innermost first.
-    #[inline]
     fn iter(&self) -> impl Iterator<Item = &Link> {
         std::iter::successors(self.0.as_ref(), |binding| binding.outer.next.as_ref())
             .flat_map(|binding| std::iter::once(binding).chain(&binding.outer.summary))

@@ -155,7 +155,7 @@ impl Carrier {
     #[inline]
     pub(super) fn place(&self, task: Runnable) -> Option<Runnable> {
         let task = self.keep_in_lane(task)?;
-        match self.families.next_turn(task.origin.family) {
+        match self.families.next_turn(task.origin.family, self.pool.config.parallelism) {
             None | Some(Turn { offset: 0, .. }) => Some(task),
             Some(turn) => self.deal(task, turn),
         }

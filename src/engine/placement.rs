@@ -60,12 +60,16 @@ impl Families {
 
     /// Where the next member belongs, if its family is dealt.
     #[inline]
-    pub(super) fn next_turn(&self, key: u64) -> Option<Turn> {
+    pub(super) fn next_turn(&self, key: u64, carriers: usize) -> Option<Turn> {
         let family = self.entry(key).get();
         (family.key == key).then(|| {
             self.entry(key).set(Family { placed: family.placed.wrapping_add(1), ..family });
+            // Each round gives every carrier one turn, but starts at a different one. Otherwise, if
+            // every tenth member were heavy, say, the heavy ones would all land together.
+            let turn = family.placed >> (family.run - 1);
+            let start = (turn / carriers as u32).wrapping_mul(0x9e37_79b9) >> 16;
             Turn {
-                offset: (family.placed >> (family.run - 1)) as usize,
+                offset: (turn.wrapping_add(start) % carriers as u32) as usize,
                 is_firm: family.waits_on_sockets && family.placed >= LARGE,
             }
         })

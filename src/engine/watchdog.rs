@@ -37,6 +37,8 @@ struct Watch {
     is_blamed: bool,
     /// How many threads the carrier had queued at the last look.
     queued: u64,
+    /// When that count last rose.
+    last_fork: Moment,
     /// When to see whether the running thread delays others.
     next_report: Moment,
 }
@@ -119,6 +121,7 @@ impl Watchdog {
                 asleep: watch.asleep,
                 is_blamed: false,
                 queued: watch.queued,
+                last_fork: watch.last_fork,
                 next_report,
             };
         }
@@ -133,8 +136,11 @@ impl Watchdog {
         let held = now.since(watch.since);
         // A thread that is still forking is feeding the other carriers, not holding up its forks.
         let queued = station.progress.queued.get();
-        let is_forking = std::mem::replace(&mut watch.queued, queued) != queued;
-        if is_forking && held < LONG_FORKING {
+        if std::mem::replace(&mut watch.queued, queued) != queued {
+            watch.last_fork = now;
+        }
+        if now.since(watch.last_fork) < LONG_COMPUTATION && held < LONG_FORKING && watch.asleep < 2
+        {
             return Condition::Well;
         }
         if now >= watch.next_report {
