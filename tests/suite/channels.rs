@@ -1,9 +1,9 @@
 //! Channels, `Select`, and channels in async code.
 
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Wake, Waker};
 use std::time::Duration;
 
 use futures_core::{FusedStream, Stream};
@@ -383,26 +383,19 @@ fn async_tasks_and_threads_meet_at_a_rendezvous() {
     assert_eq!(got, Vec::from_iter(0..4000));
 }
 
+/// A send clones its waker between finding the channel full and joining the line.
 #[test]
+#[allow(unsafe_code)]
 fn an_async_send_ends_when_room_comes_just_as_it_is_about_to_wait() {
-    let tokio = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let (sender, receiver) = bounded(1);
-    let drain = std::thread::spawn(move || {
-        let tries = std::iter::repeat_with(|| receiver.try_recv());
-        tries.take_while(|tried| *tried != Err(TryRecvError::Closed)).flatten().count()
-    });
-    let send_all = async move {
-        for item in 0..2000 {
-            sender.send_async(item).await.unwrap();
-        }
-    };
-    // The limit only turns a hang into a failure.
-    tokio.block_on(async {
-        tokio::select! {
-            biased;
-            () = tokio::time::sleep(30 * SECOND) => panic!("a send was never woken"),
-            () = send_all => {}
-        }
-    });
-    assert_eq!(drain.join().unwrap(), 2000);
+    static CHANNEL: LazyLock<(Sender<u32>, Receiver<u32>)> = LazyLock::new(|| bounded(1));
+    static MAKES_ROOM: RawWakerVTable = RawWakerVTable::new(clone, |_| (), |_| (), |_| ());
+    fn clone(data: *const ()) -> RawWaker {
+        assert_eq!(CHANNEL.1.try_recv(), Ok(1));
+        RawWaker::new(data, &MAKES_ROOM)
+    }
+    // SAFETY: the table's functions never read the data, and may run on any thread.
+    let waker = unsafe { Waker::new(std::ptr::null(), &MAKES_ROOM) };
+    CHANNEL.0.send(1).unwrap();
+    let sent = pin!(CHANNEL.0.send_async(2)).poll(&mut Context::from_waker(&waker));
+    assert_eq!((sent, CHANNEL.1.try_recv()), (Poll::Ready(Ok(())), Ok(2)));
 }
