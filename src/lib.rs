@@ -32,7 +32,11 @@ pub mod thread;
 pub mod time;
 #[cfg(feature = "tokio")]
 mod tokio;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod unhandled;
+#[cfg(feature = "ureq")]
+pub mod ureq;
 mod wait_queue;
 
 pub use blocking::blocking;

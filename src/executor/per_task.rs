@@ -240,6 +240,12 @@ impl VirtualThreadPerTaskExecutor {
     pub fn in_flight(&self) -> usize {
         self.0.tally.count().in_flight
     }
+
+    /// Whether submitting a task can wait.
+    #[cfg(feature = "tower")]
+    pub(crate) fn has_limit(&self) -> bool {
+        self.0.limit.is_some()
+    }
 }
 
 impl ExecutorBuilder {
