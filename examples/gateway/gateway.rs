@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use loomlet::sync::Semaphore;
+use loomlet::sync::{Permit, Semaphore};
 use loomlet::{ScopedValue, scope, timeout};
 
 use crate::http::Client;
@@ -47,15 +47,18 @@ impl Gateway {
 
     /// If either lookup fails, or the deadline passes, the other is cancelled.
     fn page(&self, name: &str) -> io::Result<String> {
+        // Queueing before the forks means that a waiting request holds one stack, not three.
+        let mut first = self.permits.acquire_many(2)?;
+        let second = first.split(1).expect("it holds two");
         scope(|s| {
-            let user = s.fork(|| self.look_up("users", name));
-            let orders = s.fork(|| self.look_up("orders", name));
+            let user = s.fork(|| self.look_up("users", name, first));
+            let orders = s.fork(|| self.look_up("orders", name, second));
+            s.join()?;
             Ok(format!(r#"{{"user":{},"orders":{}}}"#, user.join()?, orders.join()?))
         })
     }
 
-    fn look_up(&self, service: &str, name: &str) -> io::Result<String> {
-        let _permit = self.permits.acquire()?;
+    fn look_up(&self, service: &str, name: &str, _permit: Permit<'_>) -> io::Result<String> {
         let _call = self.stats.calls.enter();
         tracing::debug!(service, "calling");
         match self.downstream.get(&format!("/{service}/{name}"), REQUEST_ID.get())? {

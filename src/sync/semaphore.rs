@@ -323,6 +323,13 @@ impl Permit<'_> {
         self.count.cast_unsigned()
     }
 
+    /// Moves `count` of its permits to a guard of their own, if it holds that many.
+    pub fn split(&mut self, count: usize) -> Option<Self> {
+        let count = isize::try_from(count).ok().filter(|count| *count <= self.count)?;
+        self.count -= count;
+        Some(Self { semaphore: self.semaphore, count })
+    }
+
     /// Removes the permits from the semaphore for good.
     #[inline]
     pub fn forget(self) {
