@@ -66,7 +66,8 @@ impl Scheduler<'_> {
         let queue = pool.queue(lane);
         let backoff = crossbeam_utils::Backoff::new();
         let mut now = Moment::recent();
-        let spin_until = now + self.spin;
+        // Spinning on sockets is all system calls, and takes the CPU that their peers need.
+        let spin_until = if driver::watching().is_some() { now } else { now + self.spin };
         queue.idlers.begin_search();
         let outcome = loop {
             self.collect_events(now);

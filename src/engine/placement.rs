@@ -10,10 +10,13 @@
 use std::cell::Cell;
 
 use super::record::WaitKind;
+use super::run_queue::RunQueue;
 
 const REMEMBERED: usize = 64;
 /// A family with more members than this is no single request's handful of calls.
 const LARGE: u32 = 8;
+/// A carrier with this many threads has other requests to get on with.
+const CROWD: usize = 64;
 
 #[derive(Clone, Copy, Default)]
 struct Family {
@@ -47,13 +50,15 @@ impl Families {
     }
 
     /// Notes a member's first wait. Members that may be waiting for each other are dealt in pairs,
-    /// since a conversation is several times faster within a carrier.
+    /// since a conversation is several times faster within a carrier. So are a busy server's calls,
+    /// where splitting a pair costs more in wake-ups than it gains.
     #[inline]
     pub(super) fn note_wait(&self, key: u64, kind: impl FnOnce() -> Option<WaitKind>) {
         if self.entry(key).get().key != key {
             let kind = kind();
-            let run = if kind.is_some_and(WaitKind::is_external) { 1 } else { 2 };
             let waits_on_sockets = kind == Some(WaitKind::Io);
+            let is_serving = waits_on_sockets && RunQueue::with(|queue| queue.live() >= CROWD);
+            let run = if kind.is_some_and(WaitKind::is_external) && !is_serving { 1 } else { 2 };
             self.entry(key).set(Family { key, placed: 1, run, waits_on_sockets });
         }
     }
