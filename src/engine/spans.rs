@@ -12,7 +12,6 @@ pub(crate) use enabled::*;
 #[cfg(feature = "tracing")]
 mod enabled {
     pub(crate) use tracing::Span;
-    use tracing::dispatcher::get_default;
     use tracing::level_filters::LevelFilter;
 
     use crate::error::{catch, discard_panic};
@@ -29,28 +28,33 @@ mod enabled {
         in_use().then(Span::current).filter(|span| !span.is_none())
     }
 
-    /// The spans that a suspended thread was in, innermost first. Holding them keeps them open.
-    pub(crate) struct Aside(Vec<Span>);
+    /// The spans that a suspended thread was in. Holding them keeps them open.
+    pub(crate) struct Aside {
+        /// Usually the only one, so it takes no allocation.
+        outermost: Span,
+        /// Innermost first.
+        others: Vec<Span>,
+    }
 
     #[cold]
     pub(crate) fn set_aside() -> Aside {
-        let mut left = Vec::new();
+        let mut aside = Aside { outermost: Span::none(), others: Vec::new() };
         catch(|| {
             while let span = Span::current()
-                && let Some(id) = span.id()
+                && span.with_subscriber(|(id, dispatch)| dispatch.exit(id)).is_some()
             {
-                get_default(|dispatch| dispatch.exit(&id));
-                left.push(span);
+                let inner = std::mem::replace(&mut aside.outermost, span);
+                aside.others.extend((!inner.is_none()).then_some(inner));
             }
         })
         .unwrap_or_else(discard_panic);
-        Aside(left)
+        aside
     }
 
     impl Aside {
         #[cold]
         pub(crate) fn restore(self) {
-            for span in self.0.into_iter().rev() {
+            for span in std::iter::once(self.outermost).chain(self.others.into_iter().rev()) {
                 let enter = move || _ = span.with_subscriber(|(id, dispatch)| dispatch.enter(id));
                 catch(enter).unwrap_or_else(discard_panic);
             }

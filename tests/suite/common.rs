@@ -137,3 +137,28 @@ pub fn passes_alone(variables: &[(&str, &str)], f: impl FnOnce()) {
     let exit = in_child("alone", variables, f).unwrap();
     assert!(exit.succeeded, "{}{}", exit.stdout, exit.stderr);
 }
+
+/// An unused path, whose file is removed at the end.
+pub struct TempPath(std::path::PathBuf);
+
+impl TempPath {
+    pub fn new() -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("loomlet-{}-{}", std::process::id(), COUNT.fetch_add(1, SeqCst));
+        Self(std::env::temp_dir().join(name))
+    }
+}
+
+impl std::ops::Deref for TempPath {
+    type Target = std::path::Path;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for TempPath {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.0);
+    }
+}

@@ -4,6 +4,7 @@ mod common;
 
 mod auto_traits;
 mod backpressure;
+mod blocking;
 mod cancellation;
 mod channels;
 mod continuations;
@@ -18,7 +19,11 @@ mod scoped_values;
 mod scopes;
 mod semaphore;
 mod simulation;
+mod sockets;
+mod sockets_like_std;
 mod soundness;
+#[cfg(feature = "tracing")]
+mod spans;
 mod stacks;
 mod stalls;
 mod threads;
