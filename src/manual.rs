@@ -12,3 +12,4 @@ page!(scopes, "docs/scopes.md");
 page!(threads, "docs/threads.md");
 page!(backpressure, "docs/backpressure.md");
 page!(channels_and_locks, "docs/channels-and-locks.md");
+page!(io, "docs/io.md");

@@ -5,6 +5,7 @@
 mod channels;
 mod fan_out;
 mod harness;
+mod io;
 mod locks;
 mod shapes;
 mod threads;
@@ -14,6 +15,7 @@ fn main() {
     threads::run(&bench);
     shapes::run(&bench);
     locks::run(&bench);
+    io::run(&bench);
     channels::run(&bench);
     fan_out::run(&bench);
 }

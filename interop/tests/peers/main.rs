@@ -1,0 +1,9 @@
+//! Real clients and servers on loopback. Most run on one carrier, so a call that blocked it would hang.
+
+mod common;
+
+mod databases;
+mod streams;
+mod with_axum;
+mod with_reqwest;
+mod with_ureq;
