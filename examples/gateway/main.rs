@@ -13,6 +13,8 @@ mod downstream;
 mod gateway;
 mod http;
 mod stats;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 mod wire;
 
 use std::io;

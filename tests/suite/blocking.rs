@@ -119,7 +119,8 @@ fn in_a_full_pool_calls_queue_and_a_cancelled_one_never_runs() {
                 let late = timeout(20 * MILLI, || blocking(move || unreachable!("{token:?}")));
                 assert!(late.is_err());
                 assert_eq!((drops.count(), started.load(SeqCst)), (1, 512));
-                Ok(drop(closed))
+                drop(closed);
+                Ok::<_, Cancelled>(())
             })
         };
         runtime(1).run(test).unwrap();
@@ -161,7 +162,8 @@ fn stalled_lookups_time_out_leave_the_queue_and_starve_nothing() {
         };
         let give_up = |_| {
             let error = timeout(20 * MILLI, || TcpStream::connect("stalled.test:1")).unwrap_err();
-            Ok::<_, Cancelled>(assert!(Error::from(error).is_timeout()))
+            assert!(Error::from(error).is_timeout());
+            Ok::<_, Cancelled>(())
         };
         with_resolver(stall, || {
             while STARTED.load(SeqCst) < 64 {

@@ -179,3 +179,14 @@ fn more_permits_than_can_be_counted_are_refused() {
     drop(held);
     assert_eq!(full.available_permits(), Semaphore::MAX_PERMITS);
 }
+
+#[test]
+fn split_permits_go_back_separately() {
+    let semaphore = Semaphore::new(3);
+    let mut rest = semaphore.acquire_many(3).unwrap();
+    assert!(rest.split(4).is_none() && rest.split(usize::MAX).is_none());
+    drop(rest.split(1));
+    assert_eq!((rest.count(), semaphore.available_permits()), (2, 1));
+    drop(rest);
+    assert_eq!(semaphore.available_permits(), 3);
+}

@@ -59,6 +59,10 @@ fn pause() {
     sleep(Duration::from_nanos(1)).and(yield_now()).unwrap();
 }
 
+fn in_a_fork(f: fn()) {
+    scope(|s| s.fork(|| loomlet::check_cancelled().map(|()| f())).join()).unwrap();
+}
+
 fn together(threads: &[fn()]) {
     let handles: Vec<_> = threads.iter().map(|thread| spawn(*thread)).collect();
     handles.into_iter().for_each(|handle| handle.join().unwrap());
@@ -123,7 +127,7 @@ fn a_filter_on_one_span_does_not_reach_its_neighbours() {
                     let _loud = info_span!("loud").entered();
                     pause();
                     debug!("shown");
-                    scope(|s| s.fork(|| Ok::<_, Cancelled>(debug!("forked"))).join()).unwrap();
+                    in_a_fork(|| debug!("forked"));
                 },
                 || info_span!("quiet").in_scope(|| _ = (pause(), debug!("hidden"))),
                 || _ = (pause(), debug!("hidden")),
@@ -144,7 +148,7 @@ fn disabled_and_repeated_spans_keep_their_place() {
                     let (_a, _off, _b) =
                         (a.enter(), debug_span!("off").entered(), info_span!("b").entered());
                     a.in_scope(|| (pause(), info!("twice")));
-                    scope(|s| s.fork(|| Ok::<_, Cancelled>(info!("forked"))).join()).unwrap();
+                    in_a_fork(|| info!("forked"));
                     drop(_b);
                     pause();
                     info!("once");
