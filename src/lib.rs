@@ -1,4 +1,34 @@
 //! Virtual threads for Rust: a million cheap threads that run plain blocking code.
+//!
+//! ```
+//! use std::time::Duration;
+//! use loomlet::{Error, scope, sleep, timeout};
+//!
+//! fn look_up(name: &str) -> Result<usize, Error> {
+//!     sleep(Duration::from_millis(10))?; // parks this thread, and frees its OS thread
+//!     Ok(name.len())
+//! }
+//!
+//! let both = timeout(Duration::from_secs(5), || scope(|s| -> Result<_, Error> {
+//!     let (user, shop) = (s.fork(|| look_up("ada")), s.fork(|| look_up("tea shop")));
+//!     Ok((user.join()?, shop.join()?)) // if either fails, the other is cancelled
+//! }))?;
+//! assert_eq!(both, (3, 8));
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run things at once | [`scope()`], [`map_concurrent`], [`spawn`], [`VCompletableFuture`], [`executor`] |
+//! | Stop them | [`timeout`], [`CancelToken`], [`shield`] |
+//! | Pass context down | [`ScopedValue`] |
+//! | Coordinate and limit them | [`sync`], [`channel`], [`retry()`] |
+//! | Do I/O | [`net`], [`fs`], [`blocking()`], [`block_on`] |
+//! | See and test them | [`diagnostics`], [`testing`] |
+//!
+//! Every call also works on a plain OS thread, and a default [`Runtime`] starts on first use. Wait
+//! only through this crate: any other call that blocks belongs in [`blocking()`]. The manual is in
+//! the `docs` folder, starting from the README.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("loomlet needs a 64-bit target, to have address space for its stacks");

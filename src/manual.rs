@@ -13,3 +13,6 @@ page!(threads, "docs/threads.md");
 page!(backpressure, "docs/backpressure.md");
 page!(channels_and_locks, "docs/channels-and-locks.md");
 page!(io, "docs/io.md");
+page!(diagnostics, "docs/diagnostics.md");
+page!(readme, "README.md");
+page!(tutorial, "docs/tutorial.md");
