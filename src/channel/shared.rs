@@ -39,7 +39,7 @@ impl<T> End<T> {
 
     pub(super) fn close(&self) {
         let wakers = self.channel.lock().close();
-        wakers.into_iter().for_each(Waker::wake);
+        wakers.into_iter().for_each(wake);
     }
 
     pub(super) fn capacity(&self) -> Option<usize> {
@@ -77,7 +77,7 @@ impl<T> Drop for End<T> {
         let _unreachable =
             matches!(self.side, Side::Receive).then(|| std::mem::take(&mut state.buffer));
         drop(state);
-        wakers.into_iter().for_each(Waker::wake);
+        wakers.into_iter().for_each(wake);
     }
 }
 

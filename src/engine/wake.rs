@@ -7,6 +7,7 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 use super::address::Address;
 use super::host::Host;
 use super::run_queue::RunQueue;
+use crate::error::{catch, discard_panic};
 
 static VTABLE: RawWakerVTable =
     RawWakerVTable::new(|data| RawWaker::new(data, &VTABLE), wake_raw, wake_raw, |_| ());
@@ -15,14 +16,20 @@ fn wake_raw(data: *const ()) {
     Address(data.addr() as u64).wake();
 }
 
-/// Like [`Waker::wake`], but a thread's own waker is woken without a call through a pointer.
+/// Like [`Waker::wake`], but a thread's own waker is woken without a call through a pointer, and
+/// a foreign one's panic is dropped: the caller has done its work, and may have others to wake.
 #[inline(always)]
 pub(crate) fn wake(waker: Waker) {
     if ptr::eq(waker.vtable(), &VTABLE) {
         Address(std::mem::ManuallyDrop::new(waker).data().addr() as u64).wake();
     } else {
-        waker.wake();
+        wake_foreign(waker);
     }
+}
+
+#[inline(never)]
+fn wake_foreign(waker: Waker) {
+    catch(|| waker.wake()).unwrap_or_else(discard_panic);
 }
 
 impl Address {
