@@ -71,7 +71,7 @@ struct Berth<'a> {
 
 #[inline(always)]
 fn live(carrier: &Carrier, runnable: Runnable, berth: Berth<'_>) {
-    // SAFETY: only the context uses it after this, and no code runs in that once `run` has tidied.
+    // SAFETY: neither this function nor the context uses it once `run` has tidied for the last time.
     let task = unsafe { runnable.peek() };
     // SAFETY: the crew lives until this thread is counted out, after its last use here.
     let crew = task.origin.crew.map(|crew| unsafe { crew.as_ref() });

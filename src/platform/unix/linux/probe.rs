@@ -42,7 +42,10 @@ impl Probe {
     /// A system call that it is in restarts, or fails with `EINTR` if it is of a kind that cannot.
     pub(crate) fn backtrace(self) -> Vec<usize> {
         static ONE_AT_A_TIME: Lazy<Mutex<()>> = Lazy::new(|| {
-            // SAFETY: `answer` takes no lock and allocates nothing.
+            // The unwinder sets itself up on first use, which a handler must not be the one to do.
+            walk_stack(|_, _| false);
+            // SAFETY: `answer` allocates nothing, and takes no lock of the program's. An unwinder
+            // without `_dl_find_object` takes the loader's, which glibc lets its holder take again.
             _ = unsafe { signal_hook::low_level::register(SIGNAL, answer) };
             Mutex::default()
         });
