@@ -59,6 +59,65 @@ struct EscapingSubtask;
 /// ```
 struct ForgottenSubtask;
 
+/// A scope cannot pass for a shorter one, whose forks could borrow from its body.
+///
+/// ```compile_fail
+/// use loomlet::Scope;
+/// fn shorten<'a, 'long: 'a, 'env>(s: &'a Scope<'long, 'env>) -> &'a Scope<'a, 'env> { s }
+/// ```
+///
+/// ```compile_fail
+/// use loomlet::Race;
+/// fn shorten<'a, 'long: 'a, 'env>(r: &'a Race<'long, 'env, u8>) -> &'a Race<'a, 'env, u8> { r }
+/// ```
+///
+/// ```
+/// use loomlet::{Race, Scope};
+/// fn keep<'a, 'long: 'a, 'env>(s: &'a Scope<'long, 'env>) -> &'a Scope<'long, 'env> { s }
+/// fn same<'a, 'long: 'a, 'env>(r: &'a Race<'long, 'env, u8>) -> &'a Race<'long, 'env, u8> { r }
+/// ```
+struct ShortenedScope;
+
+/// Nor can it take errors or results that borrow for less long than its owner expects.
+///
+/// ```compile_fail
+/// use loomlet::Scope;
+/// fn weaken<'s, 'e>(s: &'s Scope<'s, 'e, &'static u8>) -> &'s Scope<'s, 'e, &'e u8> { s }
+/// ```
+///
+/// ```compile_fail
+/// use loomlet::Race;
+/// fn weaken<'s, 'e>(r: &'s Race<'s, 'e, &'static u8>) -> &'s Race<'s, 'e, &'e u8> { r }
+/// ```
+///
+/// ```
+/// use loomlet::{Race, Scope};
+/// fn keep<'s, 'e>(s: &'s Scope<'s, 'e, &'static u8>) -> &'s Scope<'s, 'e, &'static u8> { s }
+/// fn same<'s, 'e>(r: &'s Race<'s, 'e, &'static u8>) -> &'s Race<'s, 'e, &'static u8> { r }
+/// ```
+struct WeakenedScope;
+
+/// A subtask's handle may drop its result, so it cannot outlive what that borrows.
+///
+/// ```compile_fail,E0597
+/// fn pass<'s, 'a>(subtask: loomlet::Subtask<'s, &'a u8>, _: &'a u8) -> loomlet::Subtask<'s, &'a u8> { subtask }
+/// fn hold(subtask: loomlet::Subtask<'_, &'static u8>) {
+///     let _handle;
+///     let local = 0;
+///     _handle = pass(subtask, &local);
+/// }
+/// ```
+///
+/// ```
+/// fn pass<'s, 'a>(subtask: loomlet::Subtask<'s, &'a u8>, _: &'a u8) -> loomlet::Subtask<'s, &'a u8> { subtask }
+/// fn hold(subtask: loomlet::Subtask<'_, &'static u8>) {
+///     let local = 0;
+///     let _handle;
+///     _handle = pass(subtask, &local);
+/// }
+/// ```
+struct SubtaskOutlivesResult;
+
 /// A fork cannot capture an `Rc`.
 ///
 /// ```compile_fail,E0277

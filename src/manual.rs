@@ -8,6 +8,7 @@ macro_rules! page {
     };
 }
 page!(cancellation, "docs/cancellation.md");
+page!(safety, "docs/safety.md");
 page!(scopes, "docs/scopes.md");
 page!(threads, "docs/threads.md");
 page!(backpressure, "docs/backpressure.md");

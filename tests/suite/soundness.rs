@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, RawWakerVTable, Wake, Waker};
 
 use loomlet::continuation::{RunError, Yielder};
 use loomlet::lowlevel::{Region, WaitKind, park, waker};
@@ -66,6 +66,16 @@ mod forgetting {
             };
             assert_eq!(scope(|s| s.fork(attempt).join()), Ok(false));
         });
+    }
+
+    #[test]
+    fn a_forgotten_send_keeps_the_slot_that_it_lent_to_the_channel() {
+        let (sender, receiver) = channel::bounded(0);
+        let mut send = Box::pin(sender.send_async(String::from("kept")));
+        assert!(send.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        forget(send);
+        let _moved = Box::new(sender);
+        assert_eq!(receiver.recv().unwrap(), "kept");
     }
 
     #[test]
@@ -217,6 +227,50 @@ mod wakers {
             assert!(!poll_once(&mut handle, Hooked(|| panic!("woken"), on_drop(|| ()))));
             sleep(HOUR).unwrap();
             assert_eq!(handle.join().unwrap(), Ok(7));
+        });
+    }
+
+    #[test]
+    fn a_waker_that_panics_does_not_strand_a_channels_other_waiters() {
+        simulated(|| {
+            let (sender, receiver) = channel::bounded(0);
+            let mut first = Box::pin(sender.send_async(1));
+            assert!(!poll_once(&mut first, Hooked(|| panic!("woken"), on_drop(|| ()))));
+            let other = sender.clone();
+            let second = spawn(move || other.send(2).is_err());
+            settle();
+            _ = catch_unwind(AssertUnwindSafe(|| drop(receiver)));
+            assert!(second.join().unwrap());
+        });
+    }
+
+    #[test]
+    #[expect(unsafe_code, reason = "no waker made in safe code can panic when it is cloned")]
+    fn a_waker_may_panic_when_it_is_cloned() {
+        static VTABLE: RawWakerVTable =
+            RawWakerVTable::new(|_| panic!("cloned"), |_| (), |_| (), |_| ());
+        fn refuse(future: &mut (impl Future + Unpin)) {
+            assert!(!poll_once(future, Hooked(|| (), on_drop(|| ()))));
+            // SAFETY: none of its functions reads the pointer.
+            let waker = unsafe { Waker::new(std::ptr::null(), &VTABLE) };
+            let poll = || Pin::new(future).poll(&mut Context::from_waker(&waker)).is_ready();
+            assert_eq!(panic_message(poll), "cloned");
+        }
+        simulated(|| {
+            let mut handle = spawn(|| sleep(SECOND).map(|()| 1));
+            refuse(&mut handle);
+            assert_eq!(handle.join().unwrap(), Ok(1));
+
+            let (promise, mut future) = loomlet::VCompletableFuture::pending();
+            refuse(&mut future);
+            promise.complete(2);
+            assert_eq!(future.join().unwrap(), 2);
+
+            let (sender, receiver) = channel::bounded(0);
+            refuse(&mut Box::pin(sender.send_async(3)));
+            refuse(&mut Box::pin(receiver.recv_async()));
+            spawn(move || sender.send(4));
+            assert_eq!(receiver.recv().unwrap(), 4);
         });
     }
 
