@@ -61,6 +61,8 @@ pub enum CancelReason {
     NoStack,
     /// A race had no entrants.
     EmptyRace,
+    /// The operating system would start no thread for a blocking call or a name lookup.
+    NoOsThread,
 }
 
 impl CancelReason {
@@ -74,6 +76,7 @@ impl CancelReason {
             4 => Self::Requested,
             5 => Self::NoStack,
             6 => Self::EmptyRace,
+            7 => Self::NoOsThread,
             _ => return None,
         })
     }
@@ -91,6 +94,10 @@ impl fmt::Display for CancelReason {
                  LOOMLET_STACK_SIZE, or raise the address-space or mapping limit"
             }
             Self::EmptyRace => "the race had no entrants; give it at least one",
+            Self::NoOsThread => {
+                "no OS thread could be started for the call; raise the limit on threads, address \
+                 space or mappings"
+            }
         })
     }
 }

@@ -31,8 +31,9 @@ pub fn set_failure_hook(hook: impl Fn(&Error, &'static Location<'static>) + Send
 /// Gives the hook a failure, unless it is a cancellation. Never unwinds.
 #[cold]
 pub(crate) fn report(error: &Error, site: Site) {
-    // Lacking a stack is a failure, though it comes as a cancellation.
-    if matches!(error, Error::Cancelled(cancelled) if cancelled.reason() != CancelReason::NoStack) {
+    // Lacking a stack or an OS thread is a failure, though it comes as a cancellation.
+    let is_lack = |reason| matches!(reason, CancelReason::NoStack | CancelReason::NoOsThread);
+    if matches!(error, Error::Cancelled(cancelled) if !is_lack(cancelled.reason())) {
         return;
     }
     let hook = HOOK.lock().clone();

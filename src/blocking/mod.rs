@@ -36,10 +36,10 @@ static LOOKUPS: Pool = Pool::new("loomlet-lookup", 64);
 ///
 /// # Cancellation
 ///
-/// Fails if `f` has not started, and `f` then never runs. Once it has started it is waited for,
-/// because it may borrow, and its value is returned; it can call
-/// [`check_cancelled`](crate::check_cancelled) to stop early. To be able to walk away from a call,
-/// [`spawn`](crate::spawn) a thread for it and join that under a deadline.
+/// Fails if `f` has not started, and `f` then never runs; so it does if the pool is empty and the OS
+/// gives it no thread. Once it has started it is waited for, because it may borrow, and its value is
+/// returned; it can call [`check_cancelled`](crate::check_cancelled) to stop early. To be able to
+/// walk away from a call, [`spawn`](crate::spawn) a thread for it and join that under a deadline.
 #[track_caller]
 #[doc(alias("spawn_blocking", "offload", "managedBlock"))]
 pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> Result<T, Cancelled> {
@@ -128,5 +128,5 @@ fn wait(receipt: &Receipt) -> Result<(), Cancelled> {
 
 /// A job that is gone has no outcome if the OS gave the pool no thread at all.
 fn unpack<T>(outcome: Option<Result<T, Payload>>) -> Result<T, Cancelled> {
-    Ok(outcome.ok_or(CancelReason::NoStack)?.unwrap_or_else(|panic| resume_unwind(panic)))
+    Ok(outcome.ok_or(CancelReason::NoOsThread)?.unwrap_or_else(|panic| resume_unwind(panic)))
 }

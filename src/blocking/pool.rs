@@ -138,7 +138,7 @@ impl Pool {
     }
 
     fn hire(&'static self) -> io::Result<()> {
-        std::thread::Builder::new().name(self.name.into()).spawn(|| self.work()).map(drop)
+        crate::platform::start_thread(self.name, || self.work()).map(drop)
     }
 
     /// Leaves the queue to the workers that there are, or turns it away if there are none.

@@ -31,7 +31,7 @@ pub(super) fn hire(
     });
 
     let (report, outcome) = mpsc::channel();
-    let thread = std::thread::Builder::new().name(format!("loomlet-{}", station.index)).spawn({
+    let thread = platform::start_thread(format!("loomlet-{}", station.index), {
         let (pool, station) = (pool.clone(), station.clone());
         move || {
             let mut _bar = None;

@@ -57,9 +57,7 @@ pub(super) fn start(pool: &Arc<Pool>) -> io::Result<()> {
         relief: Relief::default(),
         reporter: PinReporter::default(),
     };
-    let thread = std::thread::Builder::new()
-        .name("loomlet-watchdog".into())
-        .spawn(move || watchdog.run())?;
+    let thread = crate::platform::start_thread("loomlet-watchdog", move || watchdog.run())?;
     pool.watchdog.get_or_init(|| thread.thread().clone());
     pool.roster().threads.push(thread);
     Ok(())

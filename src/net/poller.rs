@@ -39,7 +39,7 @@ impl Poller {
         SHARED.get_or_try_init(|| {
             let mut pump = Pump::new()?;
             let poller = pump.poller.clone();
-            std::thread::Builder::new().name("loomlet-poller".into()).spawn(move || {
+            crate::platform::start_thread("loomlet-poller", move || {
                 loop {
                     pump.collect(None);
                     for waker in pump.woken.drain(..) {

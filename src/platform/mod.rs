@@ -4,6 +4,7 @@
 compile_error!("loomlet supports Linux, macOS and Windows");
 
 mod bounds;
+mod thread;
 mod walk;
 
 #[cfg_attr(unix, path = "unix/mod.rs")]
@@ -17,4 +18,5 @@ pub(crate) use os::overflow::{SignalStack, on_fault, write_and_abort};
 pub(crate) use os::probe::Probe;
 pub(crate) use os::signal::Signal;
 pub(crate) use os::stack::{Stack, StackId, StackPool};
+pub(crate) use thread::start_thread;
 pub(crate) use walk::walk_stack;

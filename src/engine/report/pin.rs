@@ -41,17 +41,22 @@ impl PinReporter {
         }
         *quiet_until = Moment::after(QUIET_PERIOD);
         let trace = if detail == TracePinned::Full { station.backtrace_of(slot) } else { None };
-        let pool = pool.clone();
+        let counted = pool.clone();
         // The hook or standard error may block, and the watchdog must not.
-        _ = std::thread::Builder::new().name("loomlet-report".into()).spawn(move || {
+        let reporter = crate::platform::start_thread("loomlet-report", move || {
             let event =
                 PinEvent { stack: Symbols::default().stack(&trace.unwrap_or_default()), ..event };
             match hook {
                 Some(hook) => hook(&event),
                 None => drop(std::io::stderr().write_all(format!("{event}\n").as_bytes())),
             }
-            pool.pin_events.fetch_add(1, Relaxed);
+            counted.pin_events.fetch_add(1, Relaxed);
         });
+        if reporter.is_err() {
+            // The site's next stall is reported instead.
+            *quiet_until = Moment::default();
+            pool.pin_events.fetch_add(1, Relaxed);
+        }
         true
     }
 }

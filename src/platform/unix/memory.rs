@@ -13,6 +13,13 @@ pub(super) static PAGE: Lazy<usize> = Lazy::new(|| {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 });
 
+/// Fails if a new OS thread would leave the process next to no mappings or address space. std maps
+/// a signal stack once the thread runs, and aborts if it cannot.
+pub(crate) fn check_room_for_thread() -> io::Result<()> {
+    let trial = Mapping::new(4 << 20, 0)?;
+    [1, 3, 5, 7].iter().try_for_each(|page| trial.protect(page * *PAGE..(page + 1) * *PAGE, true))
+}
+
 fn check(status: i32) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
@@ -44,6 +51,14 @@ impl Mapping {
         #[cfg(target_os = "linux")]
         let _ = mapping.advise(0..len, libc::MADV_NOHUGEPAGE);
         Ok(mapping)
+    }
+
+    /// Lets a new mapping's parts merge again when a guard between them is lifted. Linux merges only
+    /// parts that share the record which it makes at a first write, so that must come before a split.
+    pub(super) fn rejoinable(self) -> Self {
+        // SAFETY: the byte is inside this mapping, which is writable and not in use yet.
+        unsafe { self.at(&(self.len - 1..self.len)).cast::<u8>().write_volatile(0) };
+        self
     }
 
     pub(super) fn start(&self) -> usize {

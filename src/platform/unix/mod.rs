@@ -14,3 +14,5 @@ pub(super) mod overflow;
 pub(super) mod probe;
 pub(super) mod signal;
 pub(super) mod stack;
+
+pub(super) use memory::check_room_for_thread;

@@ -4,6 +4,8 @@ use std::io;
 
 use signal_hook::consts::{SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
 
+use crate::platform::start_thread;
+
 /// A signal that a program may take over.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Signal(i32);
@@ -25,7 +27,6 @@ impl Signal {
     /// Calls `act` on a thread of its own each time the signal comes.
     pub(crate) fn listen(self, act: impl Fn() + Send + 'static) -> io::Result<()> {
         let mut signals = signal_hook::iterator::Signals::new([self.0])?;
-        let listener = std::thread::Builder::new().name("loomlet-signal".into());
-        listener.spawn(move || signals.forever().for_each(|_| act())).map(drop)
+        start_thread("loomlet-signal", move || signals.forever().for_each(|_| act())).map(drop)
     }
 }

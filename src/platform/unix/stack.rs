@@ -31,6 +31,10 @@ const MAX_BATCH: usize = 32;
 /// Guards that split a mapping may use up half of the process's mappings, at two each.
 static GUARD_BUDGET: Lazy<usize> = Lazy::new(|| mapping_limit() / 4);
 static SPLITTING_GUARDS: AtomicUsize = AtomicUsize::new(0);
+/// A lower budget, from when the kernel refuses a guard until some stacks are unmapped.
+static GUARD_CEILING: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// How many guards a pool gives up at a refusal, as the rest of the process needs mappings too.
+const GUARDS_CEDED: usize = 256;
 
 /// Names a stack within its pool.
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +133,9 @@ impl StackPool {
     pub(crate) fn take(&mut self) -> io::Result<Stack> {
         let Some(stack) = self.idle.pop() else { return self.take_blank() };
         self.unused = self.unused.min(self.idle.len());
-        if let Err(error) = self.arm(stack.id) {
+        if self.moves_guards()
+            && let Err(error) = self.guard(stack.id)
+        {
             self.idle.push(stack);
             return Err(error);
         }
@@ -157,7 +163,15 @@ impl StackPool {
     /// Makes sure that a stack has its guard. No stack of this pool may be running.
     #[inline]
     pub(crate) fn arm(&mut self, id: StackId) -> io::Result<()> {
-        if self.moves_guards() { self.guard(id) } else { Ok(()) }
+        // Only a stack that is in use may have the last few guards, so that it can always go on.
+        while self.moves_guards()
+            && let Err(error) = self.guard(id)
+        {
+            if !self.lift_oldest_guard(0) {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     /// Whether [`trim`](Self::trim) has anything to give back, now or next time.
@@ -205,7 +219,10 @@ impl StackPool {
         if let Some(guards) = &mut self.movable_guards {
             let before = guards.len();
             guards.retain(|id| slabs.contains(id.slab as usize));
-            SPLITTING_GUARDS.fetch_sub(before - guards.len(), Relaxed);
+            if guards.len() < before {
+                SPLITTING_GUARDS.fetch_sub(before - guards.len(), Relaxed);
+                GUARD_CEILING.store(usize::MAX, Relaxed);
+            }
         }
     }
 
@@ -252,6 +269,7 @@ impl StackPool {
         let bytes = (SLAB_BYTES.start << self.slabs.len().min(8)).min(SLAB_BYTES.end);
         let count = (bytes / self.stride).max(1);
         let mapping = Mapping::new(count * self.stride, HEADROOM)?;
+        let mapping = if self.moves_guards() { mapping.rejoinable() } else { mapping };
         let slab =
             self.slabs.insert(Slab { mapping, guarded: vec![false; count], backed: 0 }) as u32;
         self.blank.extend((0..count as u32).map(|index| StackId { slab, index }));
@@ -269,13 +287,14 @@ impl StackPool {
         if self.keeps_guards && SPLITTING_GUARDS.load(Relaxed) >= *GUARD_BUDGET / 2 * 3 {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        if SPLITTING_GUARDS.load(Relaxed) >= *GUARD_BUDGET {
+        if SPLITTING_GUARDS.load(Relaxed) >= GUARD_CEILING.load(Relaxed).min(*GUARD_BUDGET) {
             self.lift_oldest_guard(WARM);
         }
         while let Err(error) = self.set_guard(id, true) {
-            if !self.lift_oldest_guard(0) {
+            if (0..GUARDS_CEDED).take_while(|_| self.lift_oldest_guard(WARM)).count() == 0 {
                 return Err(error);
             }
+            GUARD_CEILING.store(SPLITTING_GUARDS.load(Relaxed), Relaxed);
         }
         self.movable_guards.get_or_insert_default().push_back(id);
         SPLITTING_GUARDS.fetch_add(1, Relaxed);

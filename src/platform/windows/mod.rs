@@ -6,3 +6,8 @@ pub(super) mod overflow;
 pub(super) mod probe;
 pub(super) mod signal;
 pub(super) mod stack;
+
+/// A new thread here needs nothing that starting it does not report the lack of.
+pub(super) fn check_room_for_thread() -> std::io::Result<()> {
+    Ok(())
+}
