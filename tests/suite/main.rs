@@ -11,6 +11,7 @@ mod continuations;
 mod dumps;
 mod executor;
 mod future;
+mod hosts;
 mod locks;
 mod per_thread;
 mod policies;
