@@ -380,7 +380,7 @@ impl Drop for OsThread {
     fn drop(&mut self) {
         // SAFETY: the context is left below.
         unsafe { self.context.enter() };
-        self.context.drop_locals().map(discard_panic);
+        self.context.drop_locals().into_iter().for_each(discard_panic);
         if let Some(task) = self.task.take() {
             task.run(Ok(()), |_| ());
         }

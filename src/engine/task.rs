@@ -366,8 +366,8 @@ impl Runnable {
                 // SAFETY: invariant 1.
                 unsafe { (task.vtable.drop_output)(task.0) };
             }
-            // SAFETY: invariant 2.
             if state & JOINER != 0
+                // SAFETY: invariant 2.
                 && let Some(joiner) = unsafe { (*task.joiner.get()).take() }
             {
                 joiner.wake();

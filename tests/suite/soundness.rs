@@ -55,7 +55,10 @@ mod forgetting {
     fn a_forgotten_guard_keeps_its_lock_from_later_threads() {
         runtime(1).run(|| {
             let locks = (Mutex::new(()), ReentrantMutex::new(()), RwLock::new(()));
-            let hold = || Ok(forget((locks.0.lock(), locks.1.lock(), locks.2.read())));
+            let hold = || {
+                forget((locks.0.lock(), locks.1.lock(), locks.2.read()));
+                Ok(())
+            };
             scope(|s| s.fork(hold).join()).unwrap();
             // This one gets the first one's stack and slot.
             let attempt = || {
@@ -529,8 +532,9 @@ mod subscribers {
             let ended = AtomicBool::new(false);
             _ = catch_unwind(|| {
                 scope(|s| -> Result<(), Error> {
-                    s.fork(|| Ok(ended.store(sleep(SECOND).is_ok(), SeqCst)));
-                    Ok(MEDDLES.set(true))
+                    s.fork(|| Ok(ended.swap(sleep(SECOND).is_ok(), SeqCst)));
+                    MEDDLES.set(true);
+                    Ok(())
                 })
             });
             assert!(ended.into_inner());
