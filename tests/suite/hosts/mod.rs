@@ -233,7 +233,7 @@ fn park_and_overflow(count: usize, has_guard_regions: bool) {
         let oldest = runtime.run(|| builder.spawn(|| (thread::park(), recurse(0)))).unwrap();
         until(|| oldest.thread().state() == thread::State::Waiting);
         let crowd = Crowd::on(&runtime, count);
-        let mappings = fs::read_to_string("/proc/self/maps").unwrap().lines().count();
+        let mappings = stage::mappings();
         assert!(mappings < stage::mapping_limit() / 2 + 1000, "{mappings} mappings");
         assert!(has_guard_regions || mappings > 10_000, "{mappings} mappings");
         assert!(stage::status_kib("VmRSS") + stage::status_kib("VmPTE") < 1_000_000);
@@ -257,6 +257,23 @@ fn without_guard_regions_a_thread_gets_its_guard_back_before_it_runs() {
 fn a_hundred_thousand_threads_park_within_the_mapping_limit() {
     park_and_overflow(100_000, false);
     park_and_overflow(100_000, true);
+}
+
+#[test]
+fn without_guard_regions_a_burst_gives_back_its_memory_and_mappings() {
+    passes_alone(&[], || {
+        stage::kernel_without_guard_regions();
+        let runtime = runtime(2);
+        let (kib, mappings) = (stage::status_kib("VmRSS"), stage::mappings());
+        let crowd = Crowd::on(&runtime, 6000);
+        assert!(stage::status_kib("VmRSS") > kib + 24_000 && stage::mappings() > mappings + 10_000);
+        assert_eq!(crowd.release(), 6000);
+        let has_shrunk = |_| {
+            sleep(100 * MILLI).unwrap();
+            stage::status_kib("VmRSS") < kib + 12_000 && stage::mappings() < mappings + 6000
+        };
+        assert!((0..200).any(has_shrunk), "{} mappings", stage::mappings());
+    });
 }
 
 /// How many carriers a runtime gets by default.
