@@ -104,6 +104,15 @@ pub struct Exit {
     pub stderr: String,
 }
 
+/// A command that runs the tests again, under the emulator that they run under, if any.
+fn this_program() -> Command {
+    let emulator = std::env::var_os("TEST_EMULATOR");
+    let mut words = emulator.into_iter().chain([std::env::current_exe().unwrap().into()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
 /// Runs `f` in a process of its own, with these environment variables.
 ///
 /// The child runs the calling test again, as far as this call. A test that makes several calls
@@ -119,7 +128,7 @@ pub fn in_child(case: &str, variables: &[(&str, &str)], f: impl FnOnce()) -> Opt
         Err(_) => {
             let test =
                 std::thread::current().name().expect("call this on the test's thread").to_owned();
-            let Output { status, stdout, stderr } = Command::new(std::env::current_exe().unwrap())
+            let Output { status, stdout, stderr } = this_program()
                 .args([&test, "--exact", "--nocapture", "--include-ignored"])
                 .env(CASE, case)
                 .envs(variables.iter().copied())
