@@ -227,7 +227,12 @@ impl Context {
 
     /// Runs `f` in a new region inside `parent`.
     #[inline(always)]
-    fn run_below<R>(&self, parent: Option<&Region>, deadline: Moment, f: impl FnOnce() -> R) -> R {
+    pub(super) fn run_below<R>(
+        &self,
+        parent: Option<&Region>,
+        deadline: Moment,
+        f: impl FnOnce() -> R,
+    ) -> R {
         let region = Region::new();
         // SAFETY: the region is new, stays in this frame, and is unlinked by `run_in`.
         unsafe { region.attach(parent, self.address, deadline) };

@@ -4,6 +4,7 @@
 use super::address::Address;
 use super::carrier::Carrier;
 use super::clock::Moment;
+use super::context::Context;
 use super::region::Region;
 use crate::error::CancelReason;
 use crate::shim::AtomicBool;
@@ -11,15 +12,18 @@ use crate::shim::Ordering::{Acquire, Release};
 
 /// Code in an enclave is out of the reach of its thread's cancellation and deadlines. Unlike code in
 /// an [isolated](Region::isolate) region, it is still cancelled when the thread's runtime closes.
-#[derive(Default)]
 pub(crate) struct Enclave {
     region: Region,
     is_visited: AtomicBool,
 }
 
 impl Enclave {
+    pub(crate) const fn new() -> Self {
+        Self { region: Region::new(), is_visited: AtomicBool::new(false) }
+    }
+
     /// Runs `f` inside. Panics if another call is in progress.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visit<R>(&self, f: impl FnOnce() -> R) -> R {
         struct Leave<'a>(&'a Enclave);
         impl Drop for Leave<'_> {
@@ -37,16 +41,14 @@ impl Enclave {
             // visitor. It is borrowed until `Leave` has unlinked it, and carriers outlive threads.
             unsafe { self.region.attach(runtime, Address::NOBODY, Moment::NEVER) };
         });
-        self.region.isolate(f)
+        Context::with(
+            #[inline(always)]
+            |context| context.run_below(Some(&self.region), Moment::NEVER, f),
+        )
     }
 
     /// Cancels the present visitor, and all later ones.
     pub(crate) fn cancel(&self, reason: CancelReason) {
         self.region.cancel(reason);
-    }
-
-    #[inline]
-    pub(crate) fn is_cancelled(&self) -> bool {
-        self.region.is_marked()
     }
 }

@@ -134,12 +134,6 @@ impl Region {
         }
     }
 
-    /// Whether a cancel has reached this very region.
-    #[inline]
-    pub(super) fn is_marked(&self) -> bool {
-        self.state.load(Acquire) & REASON != 0
-    }
-
     /// Makes sure that cancelling any region around this one wakes its owner.
     #[inline]
     pub(super) fn link(&self) {

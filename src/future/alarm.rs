@@ -31,7 +31,7 @@ struct Alarms {
 struct Key(Moment, u64);
 
 struct Alarm {
-    chain: Arc<Chain>,
+    chain: Chain,
     outcome: Outcome,
     runtime: Spawner,
 }
@@ -53,7 +53,7 @@ impl Clock {
     /// Gives `chain` its outcome at `due`, on a new thread of the caller's runtime. Cancelling the
     /// chain removes the alarm.
     #[track_caller]
-    pub(super) fn set(self, due: Moment, chain: Arc<Chain>, outcome: Outcome) {
+    pub(super) fn set(self, due: Moment, chain: Chain, outcome: Outcome) {
         let alarm = Alarm { chain: chain.clone(), outcome, runtime: Spawner::current() };
         let mut alarms = ALARMS.lock();
         alarms.issued += 1;
@@ -84,7 +84,7 @@ fn keep_time() {
         drop(alarms);
         match ringing {
             Some((_, Alarm { chain, outcome, runtime })) => {
-                Plan::at(chain.site).detached(|_| chain.resume(outcome)).start_on(&runtime);
+                Plan::at(chain.site()).detached(|_| chain.resume(outcome)).start_on(&runtime);
             }
             None => due.remaining().map_or_else(thread::park, thread::park_timeout),
         }

@@ -7,30 +7,34 @@
 //! # Invariants
 //!
 //! 1. A pending chain has one *runner*: whoever its source hands the outcome to. Only the runner
-//!    visits the enclave, and it has left before it passes the chain on or finishes it.
-//! 2. A cancel finishes a chain behind its runner's back. The runner finds that out at its next
-//!    step, and stops. So a cancelled chain stays finished, and new stages go on a new chain.
+//!    visits the enclave, and it has left before it passes the chain on.
+//! 2. A finished chain stays finished, and later stages go on a new one. A cancel finishes a chain
+//!    behind its runner's back; the runner finds that out at its next step, and stops.
 //! 3. A pending chain and its source hold each other. Finishing lets go of both source and consumer.
 //! 4. Whatever may hold a user's value or waker is dropped after the lock is.
 
-use std::collections::VecDeque;
 use std::mem::{replace, take};
+use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::ends::{Consumer, Source, Upstream};
 use super::handle::FutureState;
+use super::queue::Queue;
 use super::stage::{Outcome, Stage, Step, Venue, discard, skip_all};
 use super::trampoline::{self, contain};
-use crate::engine::{Enclave, Site};
+use crate::engine::{Counted, Enclave, Site};
 use crate::error::{CancelReason, Error};
 use crate::shim::{Lock, LockGuard};
 use crate::unhandled::report;
 
-pub(super) struct Chain {
+#[derive(Clone)]
+pub(super) struct Chain(Counted<Inner>);
+
+struct Inner {
     state: Lock<State>,
     enclave: Enclave,
-    pub(super) site: Site,
+    site: Site,
 }
 
 struct State {
@@ -39,90 +43,132 @@ struct State {
     /// Set from when the chain finishes until it is read.
     outcome: Option<Outcome>,
     source: Source,
-    stages: VecDeque<Stage>,
+    stages: Queue<Stage>,
+    /// Where the next stage to be attached is to run, if not in line.
+    venue: Option<Arc<dyn Venue>>,
     consumer: Consumer,
 }
 
+/// Why a runner passes its chain on.
+enum Handover {
+    Move(Arc<dyn Venue>, Outcome),
+    Follow(Chain),
+}
+
 impl Chain {
+    /// `N` references to a new, pending chain.
     #[inline]
-    pub(super) fn new(site: Site, source: Source) -> Arc<Self> {
-        let state = State {
-            status: FutureState::Pending,
-            cancelled: None,
-            outcome: None,
-            source,
-            stages: VecDeque::new(),
-            consumer: Consumer::Handle(None),
-        };
-        Arc::new(Self { state: Lock::new(state), enclave: Enclave::default(), site })
+    pub(super) fn new<const N: usize>(site: Site) -> [Self; N] {
+        Self::with(site, None)
     }
 
     #[inline]
-    pub(super) fn finished(site: Site, outcome: Outcome) -> Arc<Self> {
-        let chain = Self::new(site, Source::Runner);
-        Self::finish(chain.state.lock(), outcome, site);
+    pub(super) fn finished(site: Site, outcome: Outcome) -> Self {
+        let [chain] = Self::with(site, Some(outcome));
         chain
     }
 
+    #[inline(always)]
+    fn with<const N: usize>(site: Site, outcome: Option<Outcome>) -> [Self; N] {
+        let fill = |inner: &mut Inner| {
+            inner.site = site;
+            if let Some(outcome) = outcome {
+                let state = inner.state.get_mut();
+                (state.status, state.outcome) = (FutureState::of(&outcome), Some(outcome));
+            }
+        };
+        Counted::new(const { Inner::blank() }, fill).map(Self)
+    }
+
+    #[inline]
+    fn lock(&self) -> LockGuard<'_, State> {
+        self.0.state.lock()
+    }
+
+    /// Where the work was started.
+    #[inline]
+    pub(super) fn site(&self) -> Site {
+        self.0.site
+    }
+
+    #[inline]
     pub(super) fn status(&self) -> FutureState {
-        self.state.lock().status
+        self.lock().status
     }
 
     /// The outcome, if there is one that has not been read.
     #[inline]
     pub(super) fn read(&self) -> Option<Outcome> {
-        self.state.lock().outcome.take()
+        self.lock().outcome.take()
     }
 
     /// Ready once the chain has finished; until then `waker` is kept.
     #[inline]
     pub(super) fn poll_done(&self, waker: &Waker) -> Poll<()> {
-        let mut consumer = Consumer::Handle(Some(waker.clone()));
-        let mut state = self.state.lock();
+        let waker = waker.clone();
+        let mut state = self.lock();
         if state.status != FutureState::Pending {
             return Poll::Ready(());
         }
-        std::mem::swap(&mut state.consumer, &mut consumer);
+        let _previous = replace(&mut state.consumer, Consumer::Handle(Some(waker)));
+        drop(state);
         Poll::Pending
+    }
+
+    /// Says where the next stage is to run, and gives the previous wish.
+    pub(super) fn replace_venue(&self, venue: Option<Arc<dyn Venue>>) -> Option<Arc<dyn Venue>> {
+        replace(&mut self.lock().venue, venue)
     }
 
     /// Adds a stage, and runs it if its input is there. Gives the chain that now holds it.
     #[inline]
-    pub(super) fn attach(self: Arc<Self>, stage: Stage) -> Arc<Self> {
-        let mut state = self.state.lock();
-        if state.status == FutureState::Pending {
-            state.stages.push_back(stage);
-            drop(state);
-            return self;
+    pub(super) fn attach(self, stage: Stage) -> Self {
+        let mut state = self.lock();
+        if state.status != FutureState::Pending || state.venue.is_some() {
+            let sequel = self.attach_slowly(state, stage);
+            return sequel.unwrap_or(self);
         }
-        let outcome = state.outcome.take().expect("a spent future takes no stages");
-        let chain = if state.cancelled.is_some() || self.enclave.is_cancelled() {
-            drop(state);
-            Self::new(self.site, Source::Runner).attach(stage)
-        } else {
-            (state.status, state.consumer) = (FutureState::Pending, Consumer::Handle(None));
-            state.stages.push_back(stage);
-            drop(state);
-            self
+        state.stages.push(stage);
+        drop(state);
+        self
+    }
+
+    #[inline(never)]
+    fn attach_slowly(&self, mut state: LockGuard<'_, State>, mut stage: Stage) -> Option<Self> {
+        if let Some(venue) = state.venue.take() {
+            stage = stage.at(venue);
+        }
+        let Some(outcome) = state.outcome.take() else {
+            state.stages.push(stage);
+            return None;
         };
-        chain.clone().resume(outcome);
-        chain
+        drop(state);
+        let [chain, runner] = Self::new(self.site());
+        if let Some(venue) = stage.take_venue() {
+            runner.lock().stages.push(stage);
+            runner.move_to(venue, outcome);
+        } else {
+            runner.begin(|| stage.run(outcome));
+        }
+        Some(chain)
     }
 
     /// Gives up the handle for `consumer`, which gets the outcome now or later.
-    #[inline]
-    pub(super) fn deliver_to(&self, mut consumer: Consumer) {
-        let mut state = self.state.lock();
+    #[inline(always)]
+    pub(super) fn deliver_to(&self, consumer: impl FnOnce() -> Consumer) {
+        let mut state = self.lock();
         if let Some(outcome) = state.outcome.take() {
             drop(state);
-            return consumer.notify(Some(outcome), self.site);
+            return consumer().notify(Some(outcome), self.site());
         }
-        std::mem::swap(&mut state.consumer, &mut consumer);
+        let _waker = state.consumer.take_waker();
+        state.consumer = consumer();
+        drop(state);
     }
 
     /// Names what a new chain waits for, unless that has answered already.
     pub(super) fn set_upstream(&self, upstream: Arc<dyn Upstream>) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if let Some(reason) = state.cancelled {
             drop(state);
             upstream.cancel(reason);
@@ -131,73 +177,91 @@ impl Chain {
         }
     }
 
-    /// Ready once nothing would come of the promise's value; until then `waker` is kept.
+    /// Ready once nothing would come of the source's value; until then any `waker` is kept.
     pub(super) fn poll_abandoned(&self, waker: Option<&Waker>) -> Poll<()> {
-        let mut source = Source::Promise(waker.cloned());
-        let mut state = self.state.lock();
+        let mut source = waker.cloned().map(Source::Watcher);
+        let mut state = self.lock();
         if state.status != FutureState::Pending || state.is_abandoned() {
             return Poll::Ready(());
         }
-        if waker.is_some() {
-            std::mem::swap(&mut state.source, &mut source);
+        if let Some(source) = &mut source {
+            std::mem::swap(&mut state.source, source);
         }
         Poll::Pending
     }
 
     /// Runs the stages, with the source's outcome. The caller becomes the runner.
     #[inline]
-    pub(super) fn resume(self: Arc<Self>, outcome: Outcome) {
-        trampoline::run(|| self.drive(Step::Ready(outcome)));
+    pub(super) fn resume(self, outcome: Outcome) {
+        self.begin(|| outcome.into());
     }
 
-    /// Runs the chain's first work in its region, and then the stages.
-    #[inline]
-    pub(super) fn begin(self: Arc<Self>, body: impl FnOnce() -> Step + Send + 'static) {
-        trampoline::run(|| {
-            let step = self.enclave.visit(body);
-            self.drive(step);
-        });
+    /// Runs `first` in the chain's region, and then the stages. The caller becomes the runner.
+    #[inline(always)]
+    pub(super) fn begin(self, first: impl FnOnce() -> Step + Send + 'static) {
+        trampoline::run(
+            #[inline(always)]
+            move || {
+                let mut handover = None;
+                self.0.enclave.visit(
+                    #[inline(always)]
+                    || self.run_stages(first(), &mut handover),
+                );
+                match handover {
+                    None => {}
+                    Some(Handover::Move(venue, outcome)) => self.move_to(venue, outcome),
+                    Some(Handover::Follow(inner)) => self.follow(inner),
+                }
+            },
+        );
     }
 
-    fn drive(self: Arc<Self>, mut step: Step) {
+    fn run_stages(&self, mut step: Step, handover: &mut Option<Handover>) {
         loop {
             let outcome = match step {
-                Step::Ready(outcome) => outcome,
+                Step::Value(value) => Ok(value),
+                Step::Failure(error) => Err(error),
                 Step::Follow(inner) => match inner.read() {
                     Some(outcome) => outcome,
-                    None => return self.follow(inner),
+                    None => return *handover = Some(Handover::Follow(inner)),
                 },
             };
-            let _source;
-            let mut state = self.state.lock();
-            _source = take(&mut state.source);
+            let mut state = self.lock();
+            if !matches!(state.source, Source::Runner) {
+                let source = take(&mut state.source);
+                drop(state);
+                contain(|| drop(source));
+                state = self.lock();
+            }
             if state.cancelled.is_some() {
                 drop(state);
-                return discard(outcome, self.site);
+                return discard(outcome, self.site());
             }
             if let Some(venue) = state.stages.front_mut().and_then(Stage::take_venue) {
-                drop(state);
-                return self.move_to(venue, outcome);
+                return *handover = Some(Handover::Move(venue, outcome));
             }
-            let Some(stage) = state.stages.pop_front() else {
-                return Self::finish(state, outcome, self.site);
+            let Some(stage) = state.stages.pop() else {
+                let (consumer, outcome) = state.conclude(outcome);
+                drop(state);
+                return consumer.notify(outcome, self.site());
             };
             drop(state);
-            step = self.enclave.visit(|| stage.run(outcome));
+            step = stage.run(outcome);
         }
     }
 
     /// Goes on from a thread of `venue`. If there is none to be had, the next stage fails.
-    fn move_to(self: Arc<Self>, venue: Arc<dyn Venue>, outcome: Outcome) {
-        let site = self.site;
+    #[inline(never)]
+    fn move_to(self, venue: Arc<dyn Venue>, outcome: Outcome) {
+        let site = self.site();
         let job = move |start: Result<(), Error>| {
             let Err(refusal) = start else { return self.resume(outcome) };
-            let error = outcome.as_ref().err().cloned().unwrap_or(refusal);
-            let stage = self.state.lock().stages.pop_front();
+            let stage = self.lock().stages.pop();
             self.begin(move || {
+                let error = outcome.as_ref().err().map_or(refusal, |error| Error::clone(error));
                 stage.into_iter().for_each(|stage| stage.skip(&error));
                 contain(|| drop(outcome));
-                Step::Ready(Err(error))
+                Step::failed(error)
             });
         };
         venue.launch(site, Box::new(job));
@@ -205,18 +269,19 @@ impl Chain {
 
     /// Waits for `inner`. A chain with nothing left to do but pass the outcome to another steps out
     /// from between the two, so that a loop of compositions takes constant memory.
-    fn follow(mut self: Arc<Self>, inner: Arc<Self>) {
+    #[inline(never)]
+    fn follow(mut self, inner: Self) {
         loop {
-            let mut state = self.state.lock();
+            let mut state = self.lock();
             if let Some(reason) = state.cancelled {
                 drop(state);
                 inner.cancel(reason);
                 return;
             }
             if !state.stages.is_empty() || !matches!(state.consumer, Consumer::Chain(_)) {
-                let previous = replace(&mut state.source, Source::Upstream(inner.clone()));
+                let previous = replace(&mut state.source, Source::Chain(inner.clone()));
                 drop((state, previous));
-                return inner.deliver_to(Consumer::Chain(self));
+                return inner.deliver_to(|| Consumer::Chain(self));
             }
             let Consumer::Chain(outer) = take(&mut state.consumer) else { unreachable!() };
             drop(state);
@@ -224,25 +289,18 @@ impl Chain {
         }
     }
 
-    #[inline]
-    fn finish(mut state: LockGuard<'_, State>, outcome: Outcome, site: Site) {
-        let (consumer, outcome) = state.conclude(outcome);
-        drop(state);
-        consumer.notify(outcome, site);
-    }
-
     /// Finishes the chain now, and cancels its work. Returns false if it had finished.
     pub(super) fn cancel(&self, reason: CancelReason) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if state.status != FutureState::Pending {
             return false;
         }
         state.cancelled = Some(reason);
-        let (source, stages) = (take(&mut state.source), take(&mut state.stages));
-        let (consumer, outcome) = state.conclude(Err(Error::Cancelled(reason.into())));
+        let (source, stages) = (take(&mut state.source), replace(&mut state.stages, Queue::new()));
+        let (consumer, outcome) = state.conclude(Err(Box::new(Error::Cancelled(reason.into()))));
         drop(state);
-        self.enclave.cancel(reason);
-        let site = self.site;
+        self.0.enclave.cancel(reason);
+        let site = self.site();
         trampoline::run(move || {
             contain(|| source.cancel(reason));
             skip_all(stages, reason, site);
@@ -255,7 +313,7 @@ impl Chain {
     #[inline]
     pub(super) fn detach(&self) {
         let _consumer;
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         _consumer = take(&mut state.consumer);
         if state.is_abandoned() {
             let source = state.source.for_abandoning();
@@ -265,13 +323,22 @@ impl Chain {
     }
 }
 
-impl Upstream for Chain {
-    fn cancel(&self, reason: CancelReason) {
-        Self::cancel(self, reason);
+impl Inner {
+    const fn blank() -> Self {
+        let state = State {
+            status: FutureState::Pending,
+            cancelled: None,
+            outcome: None,
+            source: Source::Runner,
+            stages: Queue::new(),
+            venue: None,
+            consumer: Consumer::Handle(None),
+        };
+        Self { state: Lock::new(state), enclave: Enclave::new(), site: Location::caller() }
     }
 }
 
-impl Drop for Chain {
+impl Drop for Inner {
     #[inline]
     fn drop(&mut self) {
         if let Some(Err(error)) = &self.state.get_mut().outcome {
@@ -287,7 +354,7 @@ impl State {
     }
 
     /// Records the end, and gives the consumer to notify, with the outcome unless that stays here.
-    #[inline]
+    #[inline(always)]
     fn conclude(&mut self, outcome: Outcome) -> (Consumer, Option<Outcome>) {
         self.status = FutureState::of(&outcome);
         let consumer = take(&mut self.consumer);

@@ -1,15 +1,13 @@
 //! Futures made of several, and timeouts, which are races against a timer.
 
 use std::panic::Location;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::alarm::Clock;
 use super::chain::Chain;
-use super::ends::Source;
 use super::gather::{Outcomes, Rule};
 use super::handle::{Hold, VCompletableFuture};
-use super::stage::{Outcome, Value, discard};
+use super::stage::{Outcome, discard, erased, typed};
 use crate::engine::{Moment, Site};
 use crate::error::{CancelReason, Error};
 
@@ -22,29 +20,24 @@ const fn all(values: fn(Outcomes, usize, Site) -> Outcome) -> Rule {
 const FIRST: Rule = Rule {
     decides: |_| true,
     reason: CancelReason::Requested,
-    otherwise: |_, _, _| Err(Error::Cancelled(CancelReason::EmptyRace.into())),
+    otherwise: earliest_failure,
     forgives: false,
 };
 
-const FIRST_SUCCESS: Rule =
-    Rule { decides: Result::is_ok, otherwise: earliest_failure, forgives: true, ..FIRST };
+const FIRST_SUCCESS: Rule = Rule { decides: Result::is_ok, forgives: true, ..FIRST };
 
 fn earliest_failure(failures: Outcomes, earliest: usize, site: Site) -> Outcome {
     let mut failures: Vec<_> = failures.collect();
     if failures.is_empty() {
-        return Err(Error::Cancelled(CancelReason::EmptyRace.into()));
+        return Err(Box::new(Error::Cancelled(CancelReason::EmptyRace.into())));
     }
     let earliest = failures.swap_remove(earliest);
     failures.into_iter().for_each(|failure| discard(failure, site));
     earliest
 }
 
-fn typed<T: 'static>(outcome: Outcome) -> Result<T, Error> {
-    outcome.map(Value::take)
-}
-
 #[track_caller]
-fn gather<R>(rule: Rule, inputs: impl IntoIterator<Item = Arc<Chain>>) -> VCompletableFuture<R> {
+fn gather<R>(rule: Rule, inputs: impl IntoIterator<Item = Chain>) -> VCompletableFuture<R> {
     VCompletableFuture::of(rule.gather(Location::caller(), inputs.into_iter()))
 }
 
@@ -62,8 +55,7 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     #[track_caller]
     #[doc(alias = "allOf")]
     pub fn all_of(inputs: impl IntoIterator<Item = Self>) -> VCompletableFuture<Vec<T>> {
-        let rule =
-            all(|values, _, _| values.map(typed).collect::<Result<Vec<T>, _>>().map(Value::new));
+        let rule = all(|values, _, _| erased(values.map(typed).collect::<Result<Vec<T>, _>>()));
         gather(rule, inputs.into_iter().map(Self::into_chain))
     }
 
@@ -72,8 +64,7 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     pub fn all_settled(
         inputs: impl IntoIterator<Item = Self>,
     ) -> VCompletableFuture<Vec<Result<T, Error>>> {
-        let rule =
-            all(|outcomes, _, _| Ok(Value::new(outcomes.map(typed::<T>).collect::<Vec<_>>())));
+        let rule = all(|outcomes, _, _| erased(Ok(outcomes.map(typed::<T>).collect::<Vec<_>>())));
         gather(Rule { decides: |_| false, ..rule }, inputs.into_iter().map(Self::into_chain))
     }
 
@@ -121,7 +112,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     ) -> VCompletableFuture<R> {
         let rule = all(|mut values, _, _| {
             let mut next = || values.next().expect("there are two inputs");
-            Ok(Value::new((typed::<T>(next())?, typed::<U>(next())?)))
+            erased(Ok((typed::<T>(next())?, typed::<U>(next())?)))
         });
         self.with(other, rule).then_apply(|(first, second)| f(first, second))
     }
@@ -162,17 +153,16 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     }
 
     #[track_caller]
-    fn or_after(mut self, limit: Duration, outcome: Result<T, Error>) -> VCompletableFuture<T> {
+    fn or_after(self, limit: Duration, outcome: Result<T, Error>) -> VCompletableFuture<T> {
         let deadline = Moment::after(limit);
         if self.is_done() || deadline == Moment::NEVER {
-            let venue = self.venue.take();
-            return VCompletableFuture::of(self.into_chain()).at(venue);
+            return VCompletableFuture::of(self.into_chain());
         }
         let (site, rule) = (Location::caller(), Rule { reason: CancelReason::Deadline, ..FIRST });
         if let Some(clock) = Clock::get() {
-            let timer = Chain::new(site, Source::Runner);
-            let race = self.with(VCompletableFuture::<T>::of(timer.clone()), rule);
-            clock.set(deadline, timer, outcome.map(Value::new));
+            let [timer, claim] = Chain::new(site);
+            let race = self.with(VCompletableFuture::<T>::of(claim), rule);
+            clock.set(deadline, timer, erased(outcome));
             return race;
         }
         let (thread, timer) = VCompletableFuture::timer(site, deadline, || outcome);
@@ -184,11 +174,11 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     /// Gathers two futures, and keeps this one's wish for where the next stage runs.
     #[track_caller]
     fn with<U, R: Send + 'static>(
-        mut self,
+        self,
         other: VCompletableFuture<U, impl Hold>,
         rule: Rule,
     ) -> VCompletableFuture<R> {
-        let venue = self.venue.take();
+        let venue = self.take_venue();
         gather(rule, [self.into_chain(), other.into_chain()]).at(venue)
     }
 }

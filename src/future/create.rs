@@ -4,9 +4,8 @@ use std::panic::Location;
 use std::time::Duration;
 
 use super::chain::Chain;
-use super::ends::Source;
 use super::handle::VCompletableFuture;
-use super::stage::{Step, Value};
+use super::stage::{Step, erased};
 use crate::engine::{self, Bindings, Moment, Plan, Site, Start, Unstarted};
 use crate::error::{BoxError, Error};
 use crate::lowlevel::{WaitKind, park};
@@ -17,14 +16,14 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     #[track_caller]
     #[doc(alias("completedFuture", "completedStage"))]
     pub fn completed(value: T) -> Self {
-        Self::of(Chain::finished(Location::caller(), Ok(Value::new(value))))
+        Self::of(Chain::finished(Location::caller(), erased(Ok(value))))
     }
 
     /// A future that has failed already, with an error or a message.
     #[track_caller]
     #[doc(alias("failedFuture", "failedStage"))]
     pub fn failed(error: impl Into<BoxError>) -> Self {
-        Self::of(Chain::finished(Location::caller(), Err(Error::new(error))))
+        Self::of(Chain::finished(Location::caller(), Err(Box::new(Error::new(error)))))
     }
 
     /// Starts `f` on a new virtual thread, where it may wait as it likes.
@@ -81,14 +80,14 @@ impl<T: Send + 'static> VCompletableFuture<T> {
         guard: impl Send + 'static,
         f: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> (Unstarted, Self) {
-        let chain = Chain::new(plan.site, Source::Runner);
-        let (future, bindings) = (Self::of(chain.clone()), Bindings::current());
+        let [chain, claim] = Chain::new(plan.site);
+        let (future, bindings) = (Self::of(claim), Bindings::current());
         let thread = Plan { inherits_span: true, ..plan }.detached(move |start: Start| {
             let _guard = guard;
             chain.begin(move || {
                 Step::of(&bindings, || match start.and_then(|()| engine::check()) {
                     Ok(()) => Step::ready(f()),
-                    Err(cancelled) => Step::Ready(Err(cancelled.into())),
+                    Err(cancelled) => Step::failed(cancelled),
                 })
             });
         });

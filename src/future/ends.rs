@@ -19,11 +19,12 @@ pub(super) trait Upstream: Send + Sync {
 
 #[derive(Default)]
 pub(super) enum Source {
-    /// The chain's own thread or stage, or nothing any more.
+    /// The chain's own thread, stage or promise, or nothing any more.
     #[default]
     Runner,
-    /// A promise, and whoever waits for it to be abandoned.
-    Promise(Option<Waker>),
+    /// A promise whose holder waits for it to be abandoned.
+    Watcher(Waker),
+    Chain(Chain),
     Upstream(Arc<dyn Upstream>),
 }
 
@@ -31,6 +32,7 @@ impl Source {
     pub(super) fn cancel(self, reason: CancelReason) {
         match self {
             Self::Upstream(upstream) => upstream.cancel(reason),
+            Self::Chain(chain) => _ = chain.cancel(reason),
             other => other.abandon(),
         }
     }
@@ -39,8 +41,8 @@ impl Source {
     #[inline]
     pub(super) fn for_abandoning(&mut self) -> Self {
         match self {
-            Self::Runner => Self::Runner,
-            Self::Promise(waker) => Self::Promise(waker.take()),
+            Self::Runner | Self::Chain(_) => Self::Runner,
+            Self::Watcher(_) => std::mem::take(self),
             Self::Upstream(upstream) => Self::Upstream(upstream.clone()),
         }
     }
@@ -48,8 +50,8 @@ impl Source {
     #[inline]
     pub(super) fn abandon(self) {
         match self {
-            Self::Runner | Self::Promise(None) => {}
-            Self::Promise(Some(waker)) => waker.wake(),
+            Self::Runner | Self::Chain(_) => {}
+            Self::Watcher(waker) => waker.wake(),
             Self::Upstream(upstream) => trampoline::run(move || upstream.abandon()),
         }
     }
@@ -67,7 +69,7 @@ pub(super) enum Consumer {
     Nobody,
     /// The user's future, and whoever waits on it.
     Handle(Option<Waker>),
-    Chain(Arc<Chain>),
+    Chain(Chain),
     Sink(Arc<dyn Sink>, usize),
 }
 
@@ -79,6 +81,11 @@ impl Consumer {
     }
 
     #[inline]
+    pub(super) fn take_waker(&mut self) -> Option<Waker> {
+        if let Self::Handle(waker) = self { waker.take() } else { None }
+    }
+
+    #[inline(always)]
     pub(super) fn notify(self, outcome: Option<Outcome>, site: Site) {
         match (self, outcome) {
             (Self::Handle(Some(waker)), _) => waker.wake(),

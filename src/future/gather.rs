@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::chain::Chain;
-use super::ends::{Consumer, Sink, Source, Upstream};
+use super::ends::{Consumer, Sink, Upstream};
 use super::stage::{Outcome, discard};
 use super::trampoline::contain;
 use crate::engine::Site;
@@ -36,8 +36,8 @@ struct Gather {
 #[derive(Default)]
 struct State {
     /// Whoever takes this concludes.
-    output: Option<Arc<Chain>>,
-    inputs: Vec<Arc<Chain>>,
+    output: Option<Chain>,
+    inputs: Vec<Chain>,
     /// Unknown until every input is attached.
     expected: Option<usize>,
     arrived: usize,
@@ -47,10 +47,10 @@ struct State {
 
 impl Rule {
     /// A chain that gets the outcome which this rule makes of `inputs`.
-    pub(super) fn gather(self, site: Site, inputs: impl Iterator<Item = Arc<Chain>>) -> Arc<Chain> {
-        let (output, size) = (Chain::new(site, Source::Runner), inputs.size_hint().0);
+    pub(super) fn gather(self, site: Site, inputs: impl Iterator<Item = Chain>) -> Chain {
+        let ([output, claim], size) = (Chain::new(site), inputs.size_hint().0);
         let state = State {
-            output: Some(output.clone()),
+            output: Some(output),
             inputs: Vec::with_capacity(size),
             outcomes: Vec::with_capacity(size),
             ..State::default()
@@ -59,7 +59,7 @@ impl Rule {
 
         let mut count = 0;
         for input in inputs {
-            input.deliver_to(Consumer::Sink(gather.clone(), count));
+            input.deliver_to(|| Consumer::Sink(gather.clone(), count));
             count += 1;
             let mut state = gather.state.lock();
             if state.output.is_some() {
@@ -76,9 +76,9 @@ impl Rule {
             gather.conclude(state, None, gather.rule.reason);
         } else {
             drop(state);
-            output.set_upstream(gather);
+            claim.set_upstream(gather);
         }
-        output
+        claim
     }
 }
 

@@ -1,15 +1,15 @@
 //! The future that users hold: reading, waiting and cancelling.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
 use futures_core::FusedFuture;
 
 use super::chain::Chain;
-use super::stage::{Value, Venue};
+use super::stage::typed;
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint_shielded, wait_for};
 
@@ -41,8 +41,6 @@ use crate::lowlevel::{WaitKind, checkpoint_shielded, wait_for};
 #[doc(alias("CompletableFuture", "CompletionStage"))]
 pub struct VCompletableFuture<T, H = Sole> {
     pub(super) hold: H,
-    /// Where the next stage is to run, if not in line.
-    pub(super) venue: Option<Arc<dyn Venue>>,
     is_spent: bool,
     /// Invariant, since the value is found by its exact type.
     _value: PhantomData<fn(T) -> T>,
@@ -64,8 +62,8 @@ pub enum FutureState {
 
 impl FutureState {
     #[inline]
-    pub(super) fn of<T>(outcome: &Result<T, Error>) -> Self {
-        match outcome {
+    pub(super) fn of<T>(outcome: &Result<T, impl Borrow<Error>>) -> Self {
+        match outcome.as_ref().map_err(Borrow::borrow) {
             Ok(_) => Self::Succeeded,
             Err(Error::Cancelled(_)) => Self::Cancelled,
             Err(_) => Self::Failed,
@@ -86,11 +84,11 @@ pub trait Hold: Unpin + Sized {
 }
 
 /// The only claim to a chain's outcome. Dropping it detaches the chain.
-pub struct Sole(Option<Arc<Chain>>);
+pub struct Sole(Option<Chain>);
 
 impl Sole {
     #[inline]
-    pub(super) fn new(chain: Arc<Chain>) -> Self {
+    pub(super) fn new(chain: Chain) -> Self {
         Self(Some(chain))
     }
 
@@ -105,7 +103,7 @@ impl Sole {
     }
 
     #[inline]
-    fn into_chain(mut self) -> Arc<Chain> {
+    fn into_chain(mut self) -> Chain {
         self.0.take().expect("only consuming the claim takes the chain")
     }
 }
@@ -134,7 +132,7 @@ impl Drop for Sole {
 impl<T> VCompletableFuture<T> {
     /// The handle of a chain whose last stage gives a `T`.
     #[inline]
-    pub(super) fn of(chain: Arc<Chain>) -> Self {
+    pub(super) fn of(chain: Chain) -> Self {
         Self::holding(Sole::new(chain))
     }
 }
@@ -142,12 +140,12 @@ impl<T> VCompletableFuture<T> {
 impl<T, H: Hold> VCompletableFuture<T, H> {
     #[inline]
     pub(super) fn holding(hold: H) -> Self {
-        Self { hold, venue: None, is_spent: false, _value: PhantomData }
+        Self { hold, is_spent: false, _value: PhantomData }
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
-    pub(super) fn into_chain(self) -> Arc<Chain> {
+    pub(super) fn into_chain(self) -> Chain {
         self.assert_unspent();
         self.hold.into_claim().into_chain()
     }
@@ -238,6 +236,7 @@ impl<T: 'static, H: Hold> VCompletableFuture<T, H> {
     #[track_caller]
     #[doc(alias("getNow", "resultNow", "exceptionNow"))]
     pub fn try_join(self) -> Result<Result<T, Error>, Self> {
+        // A shared future's own claim may lag behind its work.
         if self.is_done() && self.hold.claim().state() != FutureState::Pending {
             Ok(read(&self.into_chain()))
         } else {
@@ -248,7 +247,7 @@ impl<T: 'static, H: Hold> VCompletableFuture<T, H> {
 
 #[inline]
 fn read<T: 'static>(chain: &Chain) -> Result<T, Error> {
-    chain.read().expect("the future is done and unspent").map(Value::take)
+    typed(chain.read().expect("the future is done and unspent"))
 }
 
 /// Dropping the future while it is awaited detaches it; see
@@ -262,7 +261,7 @@ impl<T: 'static, H: Hold> Future for VCompletableFuture<T, H> {
         self.assert_unspent();
         let chain = self.hold.claim().chain();
         let outcome = match chain.read() {
-            Some(outcome) => outcome.map(Value::take),
+            Some(outcome) => typed(outcome),
             None => {
                 ready!(chain.poll_done(context.waker()));
                 read(chain)

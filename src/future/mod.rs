@@ -12,6 +12,7 @@ mod ends;
 mod gather;
 mod handle;
 mod promise;
+mod queue;
 mod shared;
 mod stage;
 mod then;

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::sync::Arc;
 use std::task::{self, Poll};
 
 use super::chain::Chain;
-use super::ends::Source;
 use super::handle::VCompletableFuture;
-use super::stage::{Outcome, Value};
+use super::stage::{Outcome, erased};
 use crate::engine::Plan;
 use crate::error::{BoxError, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint, wait_for};
@@ -26,7 +24,7 @@ use crate::lowlevel::{WaitKind, checkpoint, wait_for};
 /// # Ok::<(), loomlet::Error>(())
 /// ```
 pub struct Promise<T> {
-    chain: Option<Arc<Chain>>,
+    chain: Option<Chain>,
     _value: PhantomData<fn(T) -> T>,
 }
 
@@ -42,8 +40,8 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     #[track_caller]
     #[doc(alias("new", "newIncompleteFuture"))]
     pub fn pending() -> (Promise<T>, Self) {
-        let chain = Chain::new(Location::caller(), Source::Promise(None));
-        (Promise { chain: Some(chain.clone()), _value: PhantomData }, Self::of(chain))
+        let [chain, claim] = Chain::new(Location::caller());
+        (Promise { chain: Some(chain), _value: PhantomData }, Self::of(claim))
     }
 }
 
@@ -65,7 +63,7 @@ impl<T: Send + 'static> Promise<T> {
     #[inline]
     pub fn settle(mut self, outcome: Result<T, Error>) {
         if let Some(chain) = self.chain.take() {
-            deliver(chain, outcome.map(Value::new));
+            deliver(chain, erased(outcome));
         }
     }
 }
@@ -98,9 +96,9 @@ impl<T> Promise<T> {
 
 /// Stages do not run during unwinding, where they would poison every std lock that they touch.
 #[inline]
-fn deliver(chain: Arc<Chain>, outcome: Outcome) {
+fn deliver(chain: Chain, outcome: Outcome) {
     if std::thread::panicking() {
-        let plan = Plan { inherits_locals: false, ..Plan::at(chain.site) };
+        let plan = Plan { inherits_locals: false, ..Plan::at(chain.site()) };
         plan.detached(|_| chain.resume(outcome)).start();
     } else {
         chain.resume(outcome);
@@ -113,7 +111,7 @@ impl<T> Drop for Promise<T> {
         if let Some(chain) = self.chain.take()
             && chain.poll_abandoned(None).is_pending()
         {
-            deliver(chain, Err(Error::new(BrokenPromise)));
+            deliver(chain, Err(Box::new(Error::new(BrokenPromise))));
         }
     }
 }

@@ -7,9 +7,9 @@ use std::mem::take;
 use std::sync::{Arc, OnceLock};
 
 use super::chain::Chain;
-use super::ends::{Consumer, Sink, Source, Upstream};
+use super::ends::{Consumer, Sink, Upstream};
 use super::handle::{FutureState, Hold, Sole, VCompletableFuture};
-use super::stage::{Outcome, Value};
+use super::stage::{Outcome, erased, typed};
 use super::trampoline;
 use crate::engine::Site;
 use crate::error::{CancelReason, Error, catch};
@@ -35,10 +35,10 @@ struct Hub<T> {
 
 #[derive(Default)]
 struct State {
-    work: Option<Arc<Chain>>,
+    work: Option<Chain>,
     /// Consumers that have no chain yet.
     idle: usize,
-    line: WaitQueue<Arc<Chain>>,
+    line: WaitQueue<Chain>,
     /// Set once a consumer has left by a cancel.
     cancelled: Option<CancelReason>,
     was_read: bool,
@@ -58,11 +58,11 @@ impl<T: Clone + Send + Sync + 'static> VCompletableFuture<T> {
     /// # Ok::<(), loomlet::Error>(())
     /// ```
     #[track_caller]
-    pub fn shared(mut self) -> SharedFuture<T> {
-        let (venue, work) = (self.venue.take(), self.into_chain());
+    pub fn shared(self) -> SharedFuture<T> {
+        let (venue, work) = (self.take_venue(), self.into_chain());
         let state = Lock::new(State { work: Some(work.clone()), idle: 1, ..State::default() });
-        let hub = Arc::new(Hub { outcome: OnceLock::new(), state, site: work.site });
-        work.deliver_to(Consumer::Sink(hub.clone(), 0));
+        let hub = Arc::new(Hub { outcome: OnceLock::new(), state, site: work.site() });
+        work.deliver_to(|| Consumer::Sink(hub.clone(), 0));
         SharedFuture::holding(Share { hub, claim: OnceLock::new() }).at(venue)
     }
 }
@@ -71,15 +71,14 @@ impl<T: Clone + Send + Sync + 'static> Clone for SharedFuture<T> {
     fn clone(&self) -> Self {
         let hub = self.hold.hub.clone();
         hub.state.lock().idle += 1;
-        Self::holding(Share { hub, claim: OnceLock::new() }).at(self.venue.clone())
+        Self::holding(Share { hub, claim: OnceLock::new() })
     }
 }
 
 impl<T: Clone + Send + Sync + 'static> From<SharedFuture<T>> for VCompletableFuture<T> {
     #[track_caller]
-    fn from(mut shared: SharedFuture<T>) -> Self {
-        let venue = shared.venue.take();
-        Self::of(shared.into_chain()).at(venue)
+    fn from(shared: SharedFuture<T>) -> Self {
+        Self::of(shared.into_chain())
     }
 }
 
@@ -87,7 +86,9 @@ impl<T: Clone + Send + Sync + 'static> Hold for Share<T> {
     fn claim(&self) -> &Sole {
         let mut new = None;
         let claim = self.claim.get_or_init(|| {
-            Sole::new(new.insert(Chain::new(self.hub.site, Source::Runner)).clone())
+            let [chain, claim] = Chain::new(self.hub.site);
+            new = Some(chain);
+            Sole::new(claim)
         });
         if let Some(chain) = new {
             self.hub.clone().enlist(chain);
@@ -120,7 +121,7 @@ impl<T> Drop for Share<T> {
 
 impl<T: Clone + Send + Sync + 'static> Hub<T> {
     /// Turns an idle consumer into one that waits on `chain`.
-    fn enlist(self: Arc<Self>, chain: Arc<Chain>) {
+    fn enlist(self: Arc<Self>, chain: Chain) {
         let mut state = self.state.lock();
         state.idle -= 1;
         if self.outcome.get().is_some() {
@@ -135,13 +136,13 @@ impl<T: Clone + Send + Sync + 'static> Hub<T> {
 
     fn copy(&self) -> Outcome {
         let outcome = self.outcome.get().expect("the work is done");
-        catch(|| outcome.clone()).map_err(Error::from_panic)?.map(Value::new)
+        erased(catch(|| outcome.clone()).map_err(Error::from_panic).flatten())
     }
 }
 
 impl<T: Clone + Send + Sync + 'static> Sink for Hub<T> {
     fn accept(self: Arc<Self>, _: usize, outcome: Outcome, _: Site) {
-        self.outcome.get_or_init(|| outcome.map(Value::take));
+        self.outcome.get_or_init(|| typed(outcome));
         let mut state = self.state.lock();
         let (_work, mut line) = (state.work.take(), take(&mut state.line));
         state.was_read |= !line.is_empty();

@@ -1,60 +1,67 @@
 //! One step of a chain, with its types erased, and the values that pass between steps.
 
 use std::any::Any;
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use smallbox::space::S1;
-use smallbox::{SmallBox, smallbox};
-
 use super::chain::Chain;
+use super::queue::Queue;
 use super::trampoline::contain;
-use crate::engine::{Bindings, CancelToken, Plan, Region, Site, Spawner, Start};
+use crate::engine::{Bindings, CancelToken, Parcel, Plan, Region, Site, Spawner, Start};
 use crate::error::{CancelReason, Error, catch};
 use crate::unhandled::report;
 
-/// A future's value. The handle's type says what it is.
-pub(super) struct Value(SmallBox<dyn Any + Send, S1>);
+/// The handle's type says what is in the parcel. The error is boxed to keep this to two words.
+pub(super) type Outcome = Result<Parcel, Box<Error>>;
 
-impl Value {
-    #[inline]
-    pub(super) fn new(value: impl Any + Send) -> Self {
-        Self(smallbox!(value))
-    }
-
-    #[inline]
-    pub(super) fn take<T: Any>(self) -> T {
-        self.0.downcast::<T>().expect("a handle has the type of its last stage").into_inner()
-    }
+#[inline]
+pub(super) fn erased<T: Any + Send>(result: Result<T, Error>) -> Outcome {
+    result.map(Parcel::new).map_err(Box::new)
 }
 
-pub(super) type Outcome = Result<Value, Error>;
+#[inline]
+pub(super) fn typed<T: Any>(outcome: Outcome) -> Result<T, Error> {
+    outcome.map(Parcel::take).map_err(|error| *error)
+}
 
 /// Drops an outcome that is no longer wanted. An error may only echo a cancel, but a panic is news.
 #[cold]
 pub(super) fn discard(outcome: Outcome, site: Site) {
-    if let Err(panic @ Error::Panicked(_)) = &outcome {
-        report(panic, site);
+    if let Err(error) = &outcome
+        && let Error::Panicked(_) = **error
+    {
+        report(error, site);
     }
     contain(|| drop(outcome));
 }
 
-/// Where a chain's next outcome comes from.
+/// What a stage gives: an outcome, or a chain to take one from. It is flat to stay in registers.
 pub(super) enum Step {
-    Ready(Outcome),
-    Follow(Arc<Chain>),
+    Value(Parcel),
+    Failure(Box<Error>),
+    Follow(Chain),
+}
+
+impl From<Outcome> for Step {
+    #[inline]
+    fn from(outcome: Outcome) -> Self {
+        outcome.map_or_else(Self::Failure, Self::Value)
+    }
 }
 
 impl Step {
     #[inline]
     pub(super) fn ready<T: Any + Send>(result: Result<T, Error>) -> Self {
-        Self::Ready(result.map(Value::new))
+        erased(result).into()
+    }
+
+    pub(super) fn failed(error: impl Into<Error>) -> Self {
+        Self::Failure(Box::new(error.into()))
     }
 
     /// Runs user code. Its panic becomes the outcome.
     #[inline]
     pub(super) fn of(bindings: &Bindings, f: impl FnOnce() -> Self) -> Self {
-        catch(|| bindings.run(f)).unwrap_or_else(|panic| Self::Ready(Err(Error::from_panic(panic))))
+        catch(|| bindings.run(f)).unwrap_or_else(|panic| Self::failed(Error::from_panic(panic)))
     }
 }
 
@@ -79,80 +86,84 @@ impl Venue for Spawner {
     }
 }
 
+/// A closure, and the function that knows its type.
 pub(super) struct Stage {
-    action: Box<dyn FnOnce(Outcome) -> Step + Send>,
-    bindings: Bindings,
-    needs: Option<Box<Needs>>,
+    closure: Parcel,
+    call: fn(Parcel, Outcome) -> Step,
 }
 
-/// What few stages have, kept apart so that the rest stay small.
-#[derive(Default)]
-struct Needs {
+/// The closure of a stage that needs more than to be called.
+struct Special {
+    stage: Stage,
     venue: Option<Arc<dyn Venue>>,
     /// Set for a stage that runs even if it is cancelled: the runtime to run it on then.
     cleans_up_on: Option<Spawner>,
 }
 
 impl Stage {
-    /// A stage that sees the caller's bindings, and runs on a thread of `venue` if there is one.
+    /// A stage that sees the caller's bindings.
     #[inline]
-    pub(super) fn new(
-        venue: Option<Arc<dyn Venue>>,
-        action: impl FnOnce(Outcome) -> Step + Send + 'static,
-    ) -> Self {
-        let stage = Self { action: Box::new(action), bindings: Bindings::current(), needs: None };
-        match venue {
-            Some(venue) => stage.at(venue),
-            None => stage,
-        }
+    pub(super) fn new(action: impl FnOnce(Outcome) -> Step + Send + 'static) -> Self {
+        let bindings = Bindings::current();
+        Self::plain(move |outcome| Step::of(&bindings, || action(outcome)))
     }
 
-    fn at(mut self, venue: Arc<dyn Venue>) -> Self {
-        if let Some(token) = venue.token() {
-            let action = self.action;
-            self.action = Box::new(move |outcome| token.run(|| action(outcome)));
-        }
-        self.needs.get_or_insert_default().venue = Some(venue);
-        self
+    #[inline]
+    fn plain<F: FnOnce(Outcome) -> Step + Send + 'static>(f: F) -> Self {
+        Self { closure: Parcel::new(f), call: |f, outcome| f.take::<F>()(outcome) }
     }
 
+    /// Has it run on a thread of `venue`.
+    pub(super) fn at(mut self, venue: Arc<dyn Venue>) -> Self {
+        let cleans_up_on = self.cleans_up_on();
+        let stage = match venue.token() {
+            Some(token) => Self::plain(move |outcome| token.run(|| self.run(outcome))),
+            None => self,
+        };
+        Self::special(Special { stage, venue: Some(venue), cleans_up_on })
+    }
+
+    /// Makes it a clean-up.
     #[track_caller]
-    pub(super) fn always(mut self) -> Self {
-        self.needs.get_or_insert_default().cleans_up_on = Some(Spawner::current());
-        self
+    pub(super) fn always(self) -> Self {
+        Self::special(Special { stage: self, venue: None, cleans_up_on: Some(Spawner::current()) })
     }
 
-    fn cleans_up_on(&self) -> Option<&Spawner> {
-        self.needs.as_ref()?.cleans_up_on.as_ref()
+    fn special(special: Special) -> Self {
+        let call = |special: Parcel, outcome| special.take::<Special>().stage.run(outcome);
+        Self { closure: Parcel::new(special), call }
+    }
+
+    fn cleans_up_on(&mut self) -> Option<Spawner> {
+        self.closure.get_mut::<Special>()?.cleans_up_on.clone()
     }
 
     #[inline]
     pub(super) fn take_venue(&mut self) -> Option<Arc<dyn Venue>> {
-        self.needs.as_mut()?.venue.take()
+        self.closure.get_mut::<Special>()?.venue.take()
     }
 
     #[inline]
     pub(super) fn run(self, outcome: Outcome) -> Step {
-        let Self { action, bindings, .. } = self;
-        Step::of(&bindings, || action(outcome))
+        (self.call)(self.closure, outcome)
     }
 
     /// Drops the stage, or runs it with `error` if it is a clean-up.
     #[cold]
-    pub(super) fn skip(self, error: &Error) {
-        contain(|| {
+    pub(super) fn skip(mut self, error: &Error) {
+        contain(move || {
             if self.cleans_up_on().is_some() {
-                self.run(Err(error.clone()));
+                self.run(Err(Box::new(error.clone())));
             }
         });
     }
 }
 
 /// Disposes of the stages of a cancelled chain. Its clean-ups run in order, on a new thread.
-pub(super) fn skip_all(stages: VecDeque<Stage>, reason: CancelReason, site: Site) {
-    let runtime = stages.iter().find_map(Stage::cleans_up_on).cloned();
+pub(super) fn skip_all(mut stages: Queue<Stage>, reason: CancelReason, site: Site) {
+    let runtime = stages.iter_mut().find_map(Stage::cleans_up_on);
     let error = Error::Cancelled(reason.into());
-    let skip = move || stages.into_iter().for_each(|stage| stage.skip(&error));
+    let mut skip = move || std::iter::from_fn(|| stages.pop()).for_each(|stage| stage.skip(&error));
     let Some(runtime) = runtime else { return skip() };
     let clean_up = move |_| {
         let region = Region::new();

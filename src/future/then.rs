@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::handle::{Hold, VCompletableFuture};
-use super::stage::{Outcome, Stage, Step, Value, Venue};
+use super::stage::{Stage, Step, Venue, typed};
 use crate::engine::Spawner;
 use crate::error::{BoxError, Error, catch};
 use crate::unhandled::report;
@@ -29,9 +29,16 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
         self.at(Some(Arc::new(Spawner::current())))
     }
 
-    pub(crate) fn at(mut self, venue: Option<Arc<dyn Venue>>) -> Self {
-        self.venue = venue;
+    pub(crate) fn at(self, venue: Option<Arc<dyn Venue>>) -> Self {
+        if venue.is_some() {
+            self.hold.claim().chain().replace_venue(venue);
+        }
         self
+    }
+
+    /// Takes back the wish for where the next stage runs, to pass it to another future.
+    pub(super) fn take_venue(&self) -> Option<Arc<dyn Venue>> {
+        self.hold.claim().chain().replace_venue(None)
     }
 
     /// Maps the value. A failure skips `f`.
@@ -103,7 +110,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     ) -> VCompletableFuture<U> {
         self.then(|input| match input {
             Ok(value) => Step::Follow(f(value).into_chain()),
-            Err(error) => Step::Ready(Err(error)),
+            Err(error) => Step::failed(error),
         })
     }
 
@@ -166,13 +173,13 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     #[track_caller]
     #[doc(alias = "whenComplete")]
     pub fn when_complete(
-        mut self,
+        self,
         f: impl FnOnce(&Result<T, Error>) + Send + 'static,
     ) -> VCompletableFuture<T> {
         let site = Location::caller();
-        let stage = self.stage(move |input| match catch(|| f(&input)).map_err(Error::from_panic) {
+        let stage = stage(move |input| match catch(|| f(&input)).map_err(Error::from_panic) {
             Ok(()) => Step::ready(input),
-            Err(panic) if input.is_ok() => Step::Ready(Err(panic)),
+            Err(panic) if input.is_ok() => Step::failed(panic),
             Err(panic) => {
                 report(&panic, site);
                 Step::ready(input)
@@ -191,10 +198,10 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     /// ```
     #[track_caller]
     #[doc(alias = "copy")]
-    pub fn shielded(mut self) -> VCompletableFuture<T> {
-        let (venue, (promise, copy)) = (self.venue.take(), VCompletableFuture::pending());
+    pub fn shielded(self) -> VCompletableFuture<T> {
+        let (venue, (promise, copy)) = (self.take_venue(), VCompletableFuture::pending());
         self.then::<()>(|input| match input {
-            Err(unread) if promise.is_abandoned() => Step::Ready(Err(unread)),
+            Err(unread) if promise.is_abandoned() => Step::failed(unread),
             input => {
                 promise.settle(input);
                 Step::ready(Ok(()))
@@ -207,15 +214,14 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     #[inline]
     #[track_caller]
     fn then<U>(
-        mut self,
+        self,
         f: impl FnOnce(Result<T, Error>) -> Step + Send + 'static,
     ) -> VCompletableFuture<U> {
-        let stage = self.stage(f);
-        VCompletableFuture::of(self.into_chain().attach(stage))
+        VCompletableFuture::of(self.into_chain().attach(stage(f)))
     }
+}
 
-    #[inline]
-    fn stage(&mut self, f: impl FnOnce(Result<T, Error>) -> Step + Send + 'static) -> Stage {
-        Stage::new(self.venue.take(), |outcome: Outcome| f(outcome.map(Value::take)))
-    }
+#[inline]
+fn stage<T: 'static>(f: impl FnOnce(Result<T, Error>) -> Step + Send + 'static) -> Stage {
+    Stage::new(|outcome| f(typed(outcome)))
 }

@@ -13,21 +13,24 @@ use crate::error::{catch, discard_panic};
 const MAX_DEPTH: usize = 8;
 
 /// Runs `job` now if the stack allows, and otherwise soon.
-#[inline]
+#[inline(always)]
 pub(super) fn run(job: impl FnOnce() + Send + 'static) {
-    Context::with(|context| {
-        let errands = &context.errands;
-        let depth = errands.depth.get();
-        if depth == MAX_DEPTH {
-            return defer(Box::new(job));
-        }
-        errands.depth.set(depth + 1);
-        contain(job);
-        if errands.before_wait.get().is_some() {
-            catch_up(errands, depth);
-        }
-        errands.depth.set(depth);
-    });
+    Context::with(
+        #[inline(always)]
+        |context| {
+            let errands = &context.errands;
+            let depth = errands.depth.get();
+            if depth == MAX_DEPTH {
+                return defer(Box::new(job));
+            }
+            errands.depth.set(depth + 1);
+            contain(job);
+            if errands.before_wait.get().is_some() {
+                catch_up(errands, depth);
+            }
+            errands.depth.set(depth);
+        },
+    );
 }
 
 /// Queues `job` behind the call of [`run`] that is in progress.
@@ -38,7 +41,7 @@ pub(super) fn defer(job: Errand) {
 
 /// Runs `f`, which may reach a user's destructor or waker. Its panic has been printed, and must not
 /// break off the completion of other futures.
-#[inline]
+#[inline(always)]
 pub(super) fn contain(f: impl FnOnce()) {
     catch(f).unwrap_or_else(discard_panic);
 }
