@@ -17,3 +17,6 @@ page!(io, "docs/io.md");
 page!(diagnostics, "docs/diagnostics.md");
 page!(readme, "README.md");
 page!(tutorial, "docs/tutorial.md");
+page!(futures, "docs/futures.md");
+page!(async_code, "docs/async.md");
+page!(executors, "docs/executors.md");

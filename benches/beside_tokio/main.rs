@@ -4,6 +4,7 @@
 
 mod channels;
 mod fan_out;
+mod futures;
 mod harness;
 mod io;
 mod locks;
@@ -18,4 +19,5 @@ fn main() {
     io::run(&bench);
     channels::run(&bench);
     fan_out::run(&bench);
+    futures::run(&bench);
 }
