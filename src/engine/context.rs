@@ -22,6 +22,7 @@ use super::host::Lease;
 use super::locals::Locals;
 use super::mailbox::Parker;
 use super::record::{Identity, Names, Record, Records};
+use super::recycler::GuestCache;
 use super::region::Region;
 use super::task::{Extras, Origin, Runnable, TaskRef};
 use crate::error::{catch, discard_panic};
@@ -325,6 +326,7 @@ struct OsThread {
     context: Context,
     task: Option<Runnable>,
     _pinned_task: Rc<TaskRef>,
+    _cache: GuestCache,
 }
 
 struct Home(OnceCell<Rc<OsThread>>);
@@ -377,7 +379,12 @@ impl OsThread {
         let context = unsafe {
             Context::new(&pinned_task, record, Blocker::Os(Box::new(blocker)), Bounds::default())
         };
-        Rc::new(Self { context, task: Some(task), _pinned_task: pinned_task })
+        Rc::new(Self {
+            context,
+            task: Some(task),
+            _pinned_task: pinned_task,
+            _cache: GuestCache::new(),
+        })
     }
 }
 

@@ -1,24 +1,53 @@
-//! A carrier's cache of small freed blocks.
+//! An OS thread's cache of small freed blocks.
 //!
 //! Threads are made and freed in bursts of thousands, far more than `malloc` caches per thread,
 //! and its next tier costs more than all the rest of a fork. Blocks come from the global allocator
 //! and go back to it, so any OS thread may free one.
+//!
+//! Where one OS thread makes what another frees, the first would always miss and the second always
+//! overflow, and the two would queue on `malloc`'s lock. So overflow goes to a depot, in bundles.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::shim::Lock;
 
 /// Sizes are rounded up to a multiple of this, which is also the alignment.
 const STEP: usize = 16;
 const CLASSES: usize = 40;
-/// The most bytes that one carrier keeps.
+/// The most bytes that one carrier keeps, and that any other OS thread does.
 const CAPACITY: usize = 2 << 20;
+const GUEST_CAPACITY: usize = 64 << 10;
+/// The most blocks in a bundle, and the most bundles of one size in the depot.
+const BUNDLE: usize = 32;
+const SHELF: usize = 32;
+
+static DEPOT: [Shelf; CLASSES] =
+    [const { Shelf { len: AtomicUsize::new(0), bundles: Lock::new(Vec::new()) } }; CLASSES];
+
+struct Shelf {
+    /// A hint, to spare the lock.
+    len: AtomicUsize,
+    bundles: Lock<Vec<Bundle>>,
+}
+
+/// A list of free blocks of one size.
+struct Bundle {
+    first: *mut u8,
+    bytes: usize,
+}
+
+// SAFETY: it owns its blocks, which hold nothing but links.
+unsafe impl Send for Bundle {}
 
 struct Cache {
     /// For each size, a list threaded through the first word of its blocks.
     free: [Cell<*mut u8>; CLASSES],
-    /// Bytes that may still be added: zero off a carrier.
+    /// Bytes that may still be added: zero while the cache is off.
     room: Cell<usize>,
 }
 
@@ -43,14 +72,19 @@ fn layout_of(class: usize) -> Layout {
 #[inline]
 pub(crate) fn allocate<T>() -> NonNull<T> {
     const { assert!(size_of::<T>() > 0) };
-    let class = class_of(Layout::new::<T>());
-    if let Some(block) = class.and_then(|class| CACHE.with(|cache| cache.pop(class))) {
-        return block.cast();
-    }
-    let layout = class.map_or(Layout::new::<T>(), layout_of);
+    let layout = Layout::new::<T>();
+    let cached = class_of(layout).and_then(|class| CACHE.with(|cache| cache.pop(class)));
+    cached.unwrap_or_else(|| allocate_uncached(layout)).cast()
+}
+
+#[inline(never)]
+fn allocate_uncached(layout: Layout) -> NonNull<u8> {
+    let class = class_of(layout);
+    let layout = class.map_or(layout, layout_of);
+    let restocked = class.and_then(|class| CACHE.with(|cache| cache.restock(class)));
     // SAFETY: the size is not zero.
-    let block = NonNull::new(unsafe { alloc::alloc(layout) });
-    block.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast()
+    let block = restocked.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
+    block.unwrap_or_else(|| alloc::handle_alloc_error(layout))
 }
 
 /// Frees a block without dropping what is in it.
@@ -60,20 +94,46 @@ pub(crate) fn allocate<T>() -> NonNull<T> {
 /// `block` came from `allocate::<T>`, and is not used again.
 #[inline]
 pub(crate) unsafe fn free<T>(block: NonNull<T>) {
-    let block = block.as_ptr().cast::<u8>();
-    let class = class_of(Layout::new::<T>());
-    CACHE.with(|cache| match class {
-        Some(class) if cache.room.get() >= class * STEP => {
-            cache.room.set(cache.room.get() - class * STEP);
-            // SAFETY: the block is ours, and large and aligned enough for a pointer.
-            unsafe { block.cast::<*mut u8>().write(cache.free[class].replace(block)) };
+    let (block, layout) = (block.as_ptr().cast::<u8>(), Layout::new::<T>());
+    // SAFETY: promised by the caller.
+    unsafe {
+        if !class_of(layout).is_some_and(|class| CACHE.with(|cache| cache.push(class, block))) {
+            free_uncached(block, layout);
         }
-        // SAFETY: this is the layout that `allocate` used.
-        _ => unsafe { alloc::dealloc(block, class.map_or(Layout::new::<T>(), layout_of)) },
-    });
+    }
+}
+
+/// # Safety
+///
+/// As for [`free`], where `layout` is that of `T`.
+#[inline(never)]
+unsafe fn free_uncached(block: *mut u8, layout: Layout) {
+    let class = class_of(layout);
+    // SAFETY: promised by the caller, and this is the layout that `allocate` used.
+    unsafe {
+        if !class.is_some_and(|class| {
+            CACHE.with(|cache| cache.offload(class) && cache.push(class, block))
+        }) {
+            alloc::dealloc(block, class.map_or(layout, layout_of));
+        }
+    }
 }
 
 impl Cache {
+    /// Keeps the block, if there is room.
+    ///
+    /// # Safety
+    ///
+    /// It is of this class, and the caller gives it up.
+    #[inline(always)]
+    unsafe fn push(&self, class: usize, block: *mut u8) -> bool {
+        let Some(room) = self.room.get().checked_sub(class * STEP) else { return false };
+        self.room.set(room);
+        // SAFETY: the block is ours, and large and aligned enough for a pointer.
+        unsafe { block.cast::<*mut u8>().write(self.free[class].replace(block)) };
+        true
+    }
+
     #[inline]
     fn pop(&self, class: usize) -> Option<NonNull<u8>> {
         let block = NonNull::new(self.free[class].get())?;
@@ -82,17 +142,81 @@ impl Cache {
         self.room.set(self.room.get() + class * STEP);
         Some(block)
     }
-}
 
-/// Empties this OS thread's cache, and turns it on or off. It must be off when the thread ends.
-pub(super) fn reset(enabled: bool) {
-    CACHE.with(|cache| {
+    /// Fills an empty list from the depot, and takes its first block.
+    fn restock(&self, class: usize) -> Option<NonNull<u8>> {
+        let shelf = &DEPOT[class];
+        if shelf.len.load(Relaxed) == 0 || self.room.get() < BUNDLE * class * STEP {
+            return None;
+        }
+        let Bundle { first, bytes } = shelf.change(Vec::pop)?;
+        self.free[class].set(first);
+        self.room.set(self.room.get() - bytes);
+        self.pop(class)
+    }
+
+    /// Makes room for a block of this size by moving others like it to the depot, if it can.
+    fn offload(&self, class: usize) -> bool {
+        let (shelf, first, room) = (&DEPOT[class], self.free[class].get(), self.room.get());
+        if shelf.len.load(Relaxed) >= SHELF {
+            return false;
+        }
+        let Some(last) = (0..BUNDLE).map_while(|_| self.pop(class)).last() else { return false };
+        // SAFETY: the block is ours. The links from `first` to it are as they were.
+        unsafe { last.cast::<*mut u8>().write(ptr::null_mut()) };
+        shelf.change(|bundles| bundles.push(Bundle { first, bytes: self.room.get() - room }));
+        true
+    }
+
+    fn empty(&self) {
         for class in 0..CLASSES {
-            while let Some(block) = cache.pop(class) {
+            while let Some(block) = self.pop(class) {
                 // SAFETY: the block was allocated with its class's layout.
                 unsafe { alloc::dealloc(block.as_ptr(), layout_of(class)) };
             }
         }
+    }
+}
+
+impl Shelf {
+    fn change<R>(&self, change: impl FnOnce(&mut Vec<Bundle>) -> R) -> R {
+        let mut bundles = self.bundles.lock();
+        let result = change(&mut bundles);
+        self.len.store(bundles.len(), Relaxed);
+        result
+    }
+}
+
+/// Empties a carrier's cache and the depot, and turns the cache on or off. It must be off when the
+/// thread ends.
+pub(super) fn reset(enabled: bool) {
+    CACHE.with(|cache| {
+        cache.empty();
+        for (class, shelf) in DEPOT.iter().enumerate() {
+            for bundle in shelf.change(std::mem::take) {
+                cache.free[class].set(bundle.first);
+                cache.empty();
+            }
+        }
         cache.room.set(if enabled { CAPACITY } else { 0 });
     });
+}
+
+/// A small cache for an OS thread that is no carrier. It is turned off when this is dropped.
+pub(super) struct GuestCache(PhantomData<*mut u8>);
+
+impl GuestCache {
+    pub(super) fn new() -> Self {
+        CACHE.with(|cache| cache.room.set(cache.room.get().max(GUEST_CAPACITY)));
+        Self(PhantomData)
+    }
+}
+
+impl Drop for GuestCache {
+    fn drop(&mut self) {
+        CACHE.with(|cache| {
+            cache.empty();
+            cache.room.set(0);
+        });
+    }
 }

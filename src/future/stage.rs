@@ -13,12 +13,12 @@ use crate::unhandled::report;
 /// The handle's type says what is in the parcel. The error is boxed to keep this to two words.
 pub(super) type Outcome = Result<Parcel, Box<Error>>;
 
-#[inline]
+#[inline(always)]
 pub(super) fn erased<T: Any + Send>(result: Result<T, Error>) -> Outcome {
     result.map(Parcel::new).map_err(Box::new)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn typed<T: Any>(outcome: Outcome) -> Result<T, Error> {
     outcome.map(Parcel::take).map_err(|error| *error)
 }
@@ -49,7 +49,7 @@ impl From<Outcome> for Step {
 }
 
 impl Step {
-    #[inline]
+    #[inline(always)]
     pub(super) fn ready<T: Any + Send>(result: Result<T, Error>) -> Self {
         erased(result).into()
     }
