@@ -13,6 +13,8 @@ use super::station::Station;
 
 const MIN_PATIENCE: Duration = Duration::from_micros(4);
 const MAX_PATIENCE: Duration = Duration::from_micros(512);
+/// The longest that a thief keeps away after a run of thefts that did not pay.
+const MAX_REST: Duration = Duration::from_millis(4);
 /// A theft has paid if it kept the thief busy this long for each thread taken.
 const WORTH_MOVING: Duration = Duration::from_micros(2);
 /// Dealt threads are left to their carrier for this long, which is ample for it to wake.
@@ -23,6 +25,9 @@ const MAX_BATCH: usize = 128;
 
 pub(super) struct Thief {
     patience: Duration,
+    /// How long to keep away after a theft that did not pay. It shrinks slowly, since cache misses
+    /// alone can make one seem to pay.
+    rest: Duration,
     next_look: Moment,
     /// The station that had a backlog at the last look, and since when it has had one.
     suspect: Option<(usize, Moment)>,
@@ -39,6 +44,7 @@ impl Thief {
         let next_look = Moment::default();
         Self {
             patience: MIN_PATIENCE,
+            rest: MIN_PATIENCE,
             next_look,
             suspect: None,
             queued: 0,
@@ -51,11 +57,13 @@ impl Thief {
     pub(super) fn out_of_work(&mut self, now: Moment) {
         match self.pays_at.take() {
             Some(pays_at) if now >= pays_at => {
-                (self.patience, self.next_look) = (MIN_PATIENCE, now)
+                (self.patience, self.next_look) = (MIN_PATIENCE, now);
+                self.rest = (self.rest / 2).max(MIN_PATIENCE);
             }
             Some(_) => {
                 self.patience = (self.patience * 4).min(MAX_PATIENCE);
-                (self.suspect, self.next_look) = (None, now + self.patience);
+                self.rest = (self.rest * 4).min(MAX_REST);
+                (self.suspect, self.next_look) = (None, now + self.rest.max(self.patience));
             }
             None => {}
         }
@@ -65,7 +73,7 @@ impl Thief {
     pub(super) fn wake(&mut self, now: Moment, slept_long: bool) {
         (self.next_look, self.suspect) = (now, None);
         if slept_long {
-            self.patience = MIN_PATIENCE;
+            (self.patience, self.rest) = (MIN_PATIENCE, MIN_PATIENCE);
         }
     }
 
