@@ -19,7 +19,7 @@ use super::station::{Activity, Lane, Station};
 use super::task::Runnable;
 
 /// Started threads go first, which keeps few stacks in use, except on one turn in this many.
-const UNSTARTED_EVERY: u32 = 8;
+const UNSTARTED_EVERY: u32 = 16;
 /// The shared queue goes before the carrier's own on one turn in this many.
 const SHARED_EVERY: u32 = 32;
 

@@ -15,9 +15,11 @@ use super::{thief, thread_end};
 /// About what it costs to sleep and be woken. A carrier spins for this long only while work keeps
 /// arriving that soon, so a lightly loaded runtime does not spin at all.
 const SPIN: Duration = Duration::from_micros(40);
+/// How many short waits for work make up for one long one.
+const SPIN_PRICE: u32 = 8;
 /// After sleeping this long, a thief forgets what it had learnt.
 const LONG_SLEEP: Duration = Duration::from_millis(1);
-/// How long a spare stays, off duty and with no threads, before it leaves.
+/// A spare that is off duty, with no threads, leaves once it has been idle for this long.
 const SPARE_KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 thread_local! {
@@ -46,7 +48,7 @@ impl Scheduler<'_> {
             let outcome = if station.is_on_duty() || pool.is_closing() {
                 self.search()
             } else {
-                self.stand_by()
+                self.stand_by(began)
             };
             if let Some(stays) = outcome {
                 break stays;
@@ -54,7 +56,10 @@ impl Scheduler<'_> {
         };
         pool.rouse_watchdog();
         let now = Moment::recent();
-        self.spin = if now.since(began) < 3 * SPIN { SPIN } else { self.spin / 4 };
+        self.spin_credit = match now.since(began) < 2 * SPIN {
+            true => (self.spin_credit + 1).min(2 * SPIN_PRICE),
+            false => self.spin_credit.saturating_sub(SPIN_PRICE),
+        };
         self.start_clock(now);
         stays
     }
@@ -67,7 +72,8 @@ impl Scheduler<'_> {
         let backoff = crossbeam_utils::Backoff::new();
         let mut now = Moment::recent();
         // Spinning on sockets is all system calls, and takes the CPU that their peers need.
-        let spin_until = if driver::watching().is_some() { now } else { now + self.spin };
+        let spins = self.spin_credit > SPIN_PRICE && driver::watching().is_none();
+        let spin_until = if spins { now + SPIN } else { now };
         queue.idlers.begin_search();
         let outcome = loop {
             self.collect_events(now);
@@ -125,10 +131,10 @@ impl Scheduler<'_> {
     }
 
     /// Idles off duty. `None` means that the duty has changed.
-    fn stand_by(&mut self) -> Option<bool> {
+    fn stand_by(&mut self, idle_since: Moment) -> Option<bool> {
         let carrier = self.carrier;
         let is_empty = RunQueue::with(|queue| queue.live() == 0) && !thread_end::is_barred();
-        let leave_at = if is_empty { Moment::after(SPARE_KEEP_ALIVE) } else { Moment::NEVER };
+        let leave_at = if is_empty { idle_since + SPARE_KEEP_ALIVE } else { Moment::NEVER };
         loop {
             let now = Moment::refresh();
             self.collect_events(now);

@@ -34,8 +34,8 @@ pub(super) struct Scheduler<'a> {
     pub(super) fibers: Fibers,
     pub(super) timers: Timers,
     pub(super) thief: Thief,
-    /// How long to spin when out of work; see [`idle`](super::idle).
-    pub(super) spin: Duration,
+    /// Grows while work keeps arriving soon enough to spin for.
+    pub(super) spin_credit: u32,
     /// The turn by which all that was queued before the first yielder has had time to run.
     yielders_turn: u32,
     turns_between_chores: u32,
@@ -54,7 +54,7 @@ impl<'a> Scheduler<'a> {
             fibers,
             timers: Timers::default(),
             thief: Thief::new(),
-            spin: Duration::ZERO,
+            spin_credit: 0,
             yielders_turn: 0,
             turns_between_chores: 1,
             mail: Vec::new(),

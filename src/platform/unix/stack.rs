@@ -104,7 +104,7 @@ impl StackPool {
     pub(crate) fn new(size: usize) -> Self {
         Self {
             size,
-            stride: GUARD + (size + 1024).next_multiple_of(*PAGE),
+            stride: GUARD + (size + 4096).next_multiple_of(*PAGE),
             slabs: slab::Slab::new(),
             backed: 0,
             idle: Vec::new(),
@@ -261,7 +261,10 @@ impl StackPool {
     fn bounds(&self, id: StackId) -> Bounds {
         let (start, extent) = (self.slabs[id.slab as usize].mapping.start(), self.extent(id));
         // Tops at the same offset in their pages would all compete for the same cache sets.
-        let stagger = id.index as usize % 16 * 64;
+        // The first few hundred can fit in the fastest cache if they use all its sets. The rest keep
+        // to a quarter of the page, so that a parked thread needs no second one.
+        let lines = if id.slab < 5 { 63 } else { 16 };
+        let stagger = (id.index as usize + 13 * id.slab as usize) * 11 % lines * 64;
         Bounds { floor: start + extent.start, top: start + extent.end - stagger }
     }
 
