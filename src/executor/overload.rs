@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
 use super::builder::ExecutorBuilder;
 use super::load::Load;
@@ -176,7 +176,7 @@ impl OverloadBuilder {
         if engine::is_simulated() {
             plan.detached(|_| watch()).start();
         } else {
-            thread::Builder::new().name("loomlet-load".into()).spawn(watch)?;
+            crate::platform::start_thread("loomlet-load", watch)?;
         }
         Ok(OverloadRejectingExecutor { executor, stop_sampling })
     }

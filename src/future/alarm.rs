@@ -46,7 +46,7 @@ impl Clock {
         if engine::is_simulated() {
             return None;
         }
-        let start = || thread::Builder::new().name("loomlet-alarms".into()).spawn(keep_time);
+        let start = || crate::platform::start_thread("loomlet-alarms", keep_time);
         CLOCK.get_or_try_init(|| start().map(|clock| clock.thread().clone())).ok().map(Self)
     }
 

@@ -96,8 +96,6 @@ fn without_address_space_new_threads_fail_and_the_rest_go_on() {
         stage::leave_address_space(512 << 20);
         let crowd = Crowd::on(&runtime, 2000);
         bystander.goes_on();
-        // The heap was left some room.
-        black_box(Vec::<u8>::with_capacity(32 << 20));
         let mut large: Continuation = Continuation::with_stack_size(1 << 30, |_, ()| ()).unwrap();
         assert!(large.run(()).unwrap_err().to_string().contains("no stack"));
         assert!((50..500).contains(&crowd.release()));
@@ -110,6 +108,19 @@ fn without_address_space_new_threads_fail_and_the_rest_go_on() {
         };
         assert_no_stack(&runtime.run(|| nested(&Semaphore::new(0))).unwrap_err());
         assert_eq!(Crowd::on(&runtime, 1).release(), 1);
+    });
+}
+
+#[test]
+fn stacks_leave_address_space_for_the_heap() {
+    passes_alone(&[], || {
+        let runtime = runtime(1);
+        // Its OS threads reserve their heaps as they first work.
+        Bystander::on(&runtime);
+        stage::leave_address_space(256 << 20);
+        let crowd = Crowd::on(&runtime, 500);
+        black_box(Vec::<u8>::with_capacity(100 << 20));
+        assert!(crowd.release() < 500);
     });
 }
 
@@ -179,6 +190,9 @@ fn without_os_threads_what_needs_one_says_so() {
         release.send(1).unwrap();
         assert_eq!(stuck.join().unwrap() + next.join().unwrap(), 8);
         assert_eq!(Crowd::on(&runtime, 100).release(), 100);
+        let (_promise, never) = loomlet::VCompletableFuture::<()>::pending();
+        let overdue = runtime.run(|| never.or_timeout(MILLI).join());
+        assert!(matches!(overdue, Err(Error::Cancelled(it)) if it.is_timeout()));
         bystander.goes_on();
     });
 }
