@@ -183,8 +183,12 @@ pub fn rescue(actor: &mut Actor) -> Outcome<()> {
             token.run(&mut wait)
         }
     };
-    assert!(error.as_ref().is_err_and(Error::is_cancelled), "an endless wait gave {error:?}");
-    Ok(())
+    match error {
+        Err(Error::Cancelled(_)) => Ok(()),
+        // The runtime is closing, and the waiter never started.
+        Err(Error::Rejected(_)) => error,
+        _ => panic!("an endless wait gave {error:?}"),
+    }
 }
 
 fn wait_for_ever(actor: &mut Actor) -> Outcome<()> {
