@@ -55,6 +55,7 @@ mod retry;
 mod runtime;
 mod scope;
 mod scoped_value;
+#[cfg_attr(all(test, loomlet_loom), path = "shim/loom.rs")]
 mod shim;
 pub mod sync;
 pub mod testing;

@@ -1,7 +1,17 @@
-//! The atomics and the lock that protocols are built from, in one place so that a model checker
-//! can replace them.
+//! What protocols are built from, in one place so that a model checker can replace it. Each item
+//! has a twin in `shim/loom.rs`.
 
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering, fence};
+pub(crate) use std::sync::{Mutex, MutexGuard};
+pub(crate) use std::thread::{LocalKey, Thread, current as current_thread, park, park_timeout};
+pub(crate) use std::thread_local;
+
+pub(crate) use crossbeam_deque::Injector;
+
+/// A time for a thread to spin, watching the clock, before it sleeps.
+pub(crate) const fn spin_micros(micros: u64) -> std::time::Duration {
+    std::time::Duration::from_micros(micros)
+}
 
 /// A lock for a few instructions' worth of work. No user code, and no wait, happens under it.
 ///

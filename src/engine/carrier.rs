@@ -4,8 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_deque::Worker;
 
@@ -17,6 +16,7 @@ use super::record::Records;
 use super::run_queue::RunQueue;
 use super::station::{Activity, Lane, Station};
 use super::task::Runnable;
+use crate::shim::thread_local;
 
 /// Started threads go first, which keeps few stacks in use, except on one turn in this many.
 const UNSTARTED_EVERY: u32 = 16;
@@ -170,11 +170,7 @@ impl Carrier {
                 && self.station.serves(Lane::General)
         });
         let Some(target) = target else { return Some(task) };
-        target.dealt.push(task);
-        fence(SeqCst);
-        if !target.load.is_busy.load(Relaxed) {
-            target.ring();
-        }
+        target.deal(task);
         None
     }
 

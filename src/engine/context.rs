@@ -27,6 +27,7 @@ use super::region::Region;
 use super::task::{Extras, Origin, Runnable, TaskRef};
 use crate::error::{catch, discard_panic};
 use crate::platform::Bounds;
+use crate::shim::{LocalKey, thread_local};
 
 /// How many calls that could have waited a thread may make before it yields.
 pub(super) const BUDGET: u32 = 128;
@@ -42,7 +43,7 @@ macro_rules! homes {
         thread_local!($(static $name: Home = const { Home(OnceCell::new()) };)*);
         /// Where an OS thread keeps its context. The first serves until its thread-locals are being
         /// destroyed. Each of the rest serves one destructor that comes after that.
-        static HOMES: &[&std::thread::LocalKey<Home>] = &[$(&$name),*];
+        static HOMES: &[&LocalKey<Home>] = &[$(&$name),*];
     };
 }
 homes!(HOME LATE_1 LATE_2 LATE_3 LATE_4 LATE_5 LATE_6 LATE_7);

@@ -1,7 +1,6 @@
 //! What a carrier does with no thread to run: search, then rest, and in the end leave.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
 use std::time::Duration;
 
 use super::clock::Moment;
@@ -11,10 +10,11 @@ use super::mailbox::Parker;
 use super::run_queue::RunQueue;
 use super::scheduler::Scheduler;
 use super::{thief, thread_end};
+use crate::shim::{fence, spin_micros, thread_local};
 
 /// About what it costs to sleep and be woken. A carrier spins for this long only while work keeps
 /// arriving that soon, so a lightly loaded runtime does not spin at all.
-const SPIN: Duration = Duration::from_micros(40);
+const SPIN: Duration = spin_micros(40);
 /// How many short waits for work make up for one long one.
 const SPIN_PRICE: u32 = 8;
 /// After sleeping this long, a thief forgets what it had learnt.

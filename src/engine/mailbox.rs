@@ -8,7 +8,7 @@ use std::task::{Wake, Waker};
 
 use super::address::Address;
 use super::clock::Moment;
-use crate::shim::{AtomicBool, Lock, Ordering::Relaxed};
+use crate::shim::{self, AtomicBool, Lock, Ordering::Relaxed};
 
 /// Mail is searched for repeats before it grows past this, and at each doubling after.
 const DEDUPLICATE_FROM: usize = 1 << 16;
@@ -91,7 +91,7 @@ impl Mailbox {
 /// Blocks the OS thread that made it.
 pub(super) struct Parker(Waker);
 
-struct Unpark(std::thread::Thread);
+struct Unpark(shim::Thread);
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
@@ -101,14 +101,14 @@ impl Wake for Unpark {
 
 impl Parker {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Unpark(std::thread::current())).into())
+        Self(Arc::new(Unpark(shim::current_thread())).into())
     }
 
     /// Sleeps until `mailbox` rings or `until` comes, or for less.
     pub(super) fn sleep(&self, mailbox: &Mailbox, until: Moment) {
         mailbox.sleep(self.0.clone(), || match until.remaining() {
-            Some(time) => std::thread::park_timeout(time),
-            None => std::thread::park(),
+            Some(time) => shim::park_timeout(time),
+            None => shim::park(),
         });
     }
 }

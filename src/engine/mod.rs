@@ -64,6 +64,9 @@ mod spawner;
 mod continuation;
 mod side_stacks;
 
+#[cfg(all(test, loomlet_loom))]
+mod models;
+
 pub use bindings::Bindings;
 pub(crate) use clock::{Moment, is_simulated};
 pub use config::{InvalidSetting, TracePinned};

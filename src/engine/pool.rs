@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 use std::task::{Poll, Waker};
 use std::thread::{JoinHandle, Thread};
 
-use crossbeam_deque::{Injector, Steal};
+use crossbeam_deque::Steal;
 use crossbeam_utils::CachePadded;
 
 use super::config::Config;
@@ -15,6 +15,7 @@ use super::quarantine::Quarantine;
 use super::station::{Lane, Station};
 use super::task::Runnable;
 use crate::error::CancelReason;
+use crate::shim::{self, Injector, Mutex, MutexGuard};
 
 /// The unstarted threads that belong to no carrier, and the carriers that want some.
 #[derive(Default)]
@@ -39,7 +40,7 @@ pub(crate) struct Pool {
     pub(crate) stations: boxcar::Vec<Arc<Station>>,
     queues: [Queue; 2],
     pub(super) quarantine: Quarantine,
-    closing: AtomicBool,
+    closing: shim::AtomicBool,
     roster: Mutex<Roster>,
     pub(super) watchdog: OnceLock<Thread>,
     pub(super) watchdog_asleep: CachePadded<AtomicBool>,
@@ -53,7 +54,7 @@ impl Pool {
             stations: boxcar::Vec::new(),
             queues: Default::default(),
             quarantine: Quarantine::default(),
-            closing: AtomicBool::new(false),
+            closing: shim::AtomicBool::new(false),
             roster: Mutex::default(),
             watchdog: OnceLock::new(),
             watchdog_asleep: CachePadded::default(),

@@ -19,8 +19,8 @@ use crate::shim::Lock;
 /// Sizes are rounded up to a multiple of this, which is also the alignment.
 const STEP: usize = 16;
 const CLASSES: usize = 40;
-/// The most bytes that one carrier keeps, and that any other OS thread does.
-const CAPACITY: usize = 2 << 20;
+/// The most bytes that one carrier keeps, and that any other OS thread does. AddressSanitizer must see every block freed.
+const CAPACITY: usize = if cfg!(loomlet_asan) { 0 } else { 2 << 20 };
 const GUEST_CAPACITY: usize = 64 << 10;
 /// The most blocks in a bundle, and the most bundles of one size in the depot.
 const BUNDLE: usize = 32;

@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 
 use super::address::Address;
+use crate::shim::thread_local;
 
 thread_local! {
     // No destructor, so that reaching it costs no check. A carrier empties it before it exits.

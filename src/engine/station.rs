@@ -1,10 +1,10 @@
 //! The side of a carrier that other OS threads see. It outlives the carrier, and a later spare may
 //! take it over.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
-use crossbeam_deque::{Injector, Stealer, Worker};
+use crossbeam_deque::{Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
 use super::clock::Moment;
@@ -13,7 +13,7 @@ use super::record::Site;
 use super::region::Region;
 use super::task::Runnable;
 use crate::platform::Probe;
-use crate::shim::Lock;
+use crate::shim::{self, Injector, Lock, fence};
 
 /// Which threads a carrier starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ pub(crate) struct Progress {
 #[derive(Default)]
 pub(super) struct Load {
     /// False while it is out of work. It fences after each change, before it blocks or runs a thread.
-    pub(super) is_busy: AtomicBool,
+    pub(super) is_busy: shim::AtomicBool,
     /// Whether it has lately had time to spare.
     pub(super) lately_idle: AtomicBool,
 }
@@ -160,6 +160,16 @@ impl Station {
     pub(super) fn ring(&self) {
         if let Some(host) = self.host() {
             host.mailbox.ring();
+        }
+    }
+
+    /// Gives the carrier a thread to start, from another OS thread.
+    #[inline]
+    pub(super) fn deal(&self, task: Runnable) {
+        self.dealt.push(task);
+        fence(SeqCst);
+        if !self.load.is_busy.load(Relaxed) {
+            self.ring();
         }
     }
 

@@ -303,7 +303,7 @@ impl Runnable {
     {
         let task = recycler::allocate::<Task<F, T>>();
         let header = Header {
-            state: AtomicUsize::new(state),
+            state: AtomicUsize::from(state),
             vtable: &Task::<F, T>::VTABLE,
             id: id::next(),
             origin,

@@ -16,9 +16,10 @@ use super::record::{WaitKind, Waiting};
 use super::task::Handle;
 use super::{inspect, spans};
 use crate::error::{Cancelled, catch, discard_panic};
+use crate::shim::spin_micros;
 
 /// An OS thread whose last wait was shorter than this spins for that long before it sleeps.
-const OS_SPIN: Duration = Duration::from_micros(30);
+const OS_SPIN: Duration = spin_micros(30);
 
 /// Describes a wait, for thread dumps.
 #[derive(Clone, Copy)]

@@ -1,0 +1,175 @@
+//! loom models of the engine and of what is built on it. `docs/testing.md` says how to run them.
+//!
+//! These run the real code, carriers and stack switches included, over `shim/loom.rs`. A lost wake-up
+//! shows as a deadlock, and too weak an ordering as a race on a [`Note`] or on a freed atomic.
+//! Not modelled: crossbeam's deques and so stealing, timers, sockets and the watchdog.
+#![allow(unsafe_code)]
+
+mod carriers;
+mod primitives;
+mod threads;
+
+use std::io::Write;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use loom::cell::UnsafeCell;
+use loom::thread::JoinHandle;
+use once_cell::sync::Lazy;
+
+use super::carrier::Carrier;
+use super::clock::{self, Moment};
+use super::config::{Config, Settings};
+use super::fibers::Fibers;
+use super::host::Host;
+use super::pool::Pool;
+use super::run_queue::RunQueue;
+use super::scheduler::Scheduler;
+use super::spawner::Spawner;
+use super::station::{Lane, Station};
+use crate::shim;
+
+const STACK: usize = 256 << 10;
+
+/// Runs `body` under every schedule with up to `preemptions`, or `LOOM_MAX_PREEMPTIONS` if set.
+fn model(preemptions: usize, body: fn()) {
+    // Statics, such as the table of hosts, are shared by all models.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    static EXECUTIONS: AtomicU64 = AtomicU64::new(0);
+    let _turn = ONE_AT_A_TIME.lock();
+    let name = std::thread::current().name().unwrap_or_default().to_owned();
+    let say = move |text: String| _ = writeln!(std::io::stderr(), "{name}: {text}");
+    // The engine would catch the panic, and go on with loom in pieces.
+    let report = say.clone();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(format!("execution {} {panic}", EXECUTIONS.load(Relaxed)));
+        std::process::exit(1);
+    }));
+    clock::set_virtual(Moment(1));
+
+    let mut checker = loom::model::Builder::new();
+    checker.preemption_bound.get_or_insert(preemptions);
+    checker.check(move || {
+        EXECUTIONS.fetch_add(1, Relaxed);
+        fastrand::seed(0);
+        let execute = move || {
+            shim::execute(|| {
+                super::waker();
+                body();
+            });
+            Host::all().for_each(|host| _ = host.mailbox.clear());
+        };
+        join(start(execute));
+    });
+    say(format!("{} executions", EXECUTIONS.swap(0, Relaxed)));
+}
+
+fn start<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    let words = STACK / size_of::<usize>();
+    loom::thread::Builder::new().stack_size(words).spawn(f).unwrap()
+}
+
+/// Starts a plain OS thread. It takes its host first, as that lock would order what comes before.
+fn os_thread<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    start(|| {
+        super::waker();
+        f()
+    })
+}
+
+fn join<T>(thread: JoinHandle<T>) -> T {
+    thread.join().unwrap()
+}
+
+/// Runs `f` on this OS thread, with a runtime of real carriers, and then closes that.
+fn with_carriers(count: usize, f: impl FnOnce(&Spawner)) {
+    static CONFIG: Lazy<Config> = Lazy::new(|| Settings::default().check().unwrap());
+    let pool = Arc::new(Pool::new(Config { parallelism: count, ..CONFIG.clone() }));
+    pool.roster().carriers = count;
+    let carriers: Vec<_> = (0..count).map(|index| staff(&pool, index)).collect();
+    let threads: Vec<_> = carriers.into_iter().map(carry).collect();
+    let spawner = Spawner(pool);
+    spawner.enter(|| f(&spawner));
+    // Closing multiplies the schedules, so only a model that does it itself explores them.
+    loom::stop_exploring();
+    spawner.0.close();
+    // Their hosts are given back in a fixed order, so that each execution starts alike.
+    threads.into_iter().rev().for_each(|thread| drop(join(thread)));
+}
+
+/// Moves what is not `Send` between a model's threads.
+struct Parcel<T>(T);
+
+// SAFETY: they all run on one OS thread.
+unsafe impl<T> Send for Parcel<T> {}
+
+fn staff(pool: &Arc<Pool>, index: usize) -> Parcel<Carrier> {
+    let station = Arc::new(Station::new(index));
+    pool.stations.push(station.clone());
+    let deque = station.worker.lock().take().unwrap();
+    let carrier = Carrier::new(pool.clone(), station.clone(), deque);
+    station.assign(Lane::General, true);
+    station.host.store(carrier.lease.id, Release);
+    Parcel(carrier)
+}
+
+fn carry(parcel: Parcel<Carrier>) -> JoinHandle<Parcel<Carrier>> {
+    start(move || {
+        let carrier = &parcel.0;
+        RunQueue::with(|queue| *queue = RunQueue::new(carrier.lease.id));
+        carrier.install(|| Scheduler::new(carrier, Fibers::new(STACK).unwrap()).run());
+        RunQueue::with(|queue| *queue = RunQueue::new(u32::MAX));
+        parcel
+    })
+}
+
+/// Plain memory: loom fails the model if a write to it is not ordered with every other use.
+#[derive(Clone, Default)]
+struct Note(Arc<UnsafeCell<u32>>);
+
+// SAFETY: loom checks each use, and runs one thread at a time.
+unsafe impl Send for Note {}
+// SAFETY: as above.
+unsafe impl Sync for Note {}
+
+impl Note {
+    /// Adds one, and gives the sum.
+    fn bump(&self) -> u32 {
+        // SAFETY: as above.
+        self.0.with_mut(|count| unsafe {
+            *count += 1;
+            *count
+        })
+    }
+
+    fn read(&self) -> u32 {
+        // SAFETY: as above.
+        self.0.with(|count| unsafe { *count })
+    }
+}
+
+/// Counts the drops of its values, each of which must be ordered after its making.
+#[derive(Clone, Default)]
+struct Drops(Arc<AtomicUsize>);
+
+struct Value(Note, Drops);
+
+impl Drops {
+    fn value(&self) -> Value {
+        let note = Note::default();
+        note.bump();
+        Value(note, self.clone())
+    }
+
+    fn count(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        assert_eq!(self.0.bump(), 2);
+        self.1.0.fetch_add(1, Relaxed);
+    }
+}
