@@ -20,3 +20,4 @@ page!(tutorial, "docs/tutorial.md");
 page!(futures, "docs/futures.md");
 page!(async_code, "docs/async.md");
 page!(executors, "docs/executors.md");
+page!(testing, "docs/testing.md");

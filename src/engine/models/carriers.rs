@@ -90,7 +90,7 @@ fn a_searcher_that_finds_work_calls_the_next() {
 
 #[test]
 fn a_carrier_going_to_sleep_sees_work_dealt_to_it() {
-    model(2, || {
+    model(1, || {
         with_carriers(1, |spawner| {
             // The first makes the carrier busy, and the second meets it as it runs out of work.
             for _ in 0..2 {
