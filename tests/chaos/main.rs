@@ -38,7 +38,7 @@ fn random_programs_keep_every_promise() {
     // Planted panics skip the hook, so this sees exactly the real ones, even those that get caught.
     panic::set_hook(Box::new(|panic| fail(&panic.to_string())));
     loomlet::set_failure_hook(|_, _| ());
-    builder(2).build_default().unwrap();
+    builder(2).max_pool_size(2).build_default().unwrap();
     let (heartbeat, beats) = mpsc::channel();
     thread::spawn(move || watch(&beats));
 
