@@ -16,11 +16,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::shim::Lock;
 
+/// AddressSanitizer must see every block freed, and a model's executions must share nothing.
+const IS_ON: bool = !cfg!(any(loomlet_asan, loomlet_loom));
 /// Sizes are rounded up to a multiple of this, which is also the alignment.
 const STEP: usize = 16;
 const CLASSES: usize = 40;
-/// The most bytes that one carrier keeps, and that any other OS thread does. AddressSanitizer must see every block freed.
-const CAPACITY: usize = if cfg!(loomlet_asan) { 0 } else { 2 << 20 };
+/// The most bytes that one carrier keeps, and that any other OS thread does.
+const CAPACITY: usize = 2 << 20;
 const GUEST_CAPACITY: usize = 64 << 10;
 /// The most blocks in a bundle, and the most bundles of one size in the depot.
 const BUNDLE: usize = 32;
@@ -60,7 +62,7 @@ thread_local! {
 #[inline(always)]
 fn class_of(layout: Layout) -> Option<usize> {
     let class = layout.size().div_ceil(STEP).max(1);
-    (class < CLASSES && layout.align() <= STEP).then_some(class)
+    (IS_ON && class < CLASSES && layout.align() <= STEP).then_some(class)
 }
 
 #[inline(always)]
