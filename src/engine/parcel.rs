@@ -114,7 +114,7 @@ impl<T> Counted<T> {
         let mut block = recycler::allocate::<Owned<T>>();
         // SAFETY: the block is fresh, fits, and is not shared yet.
         unsafe {
-            block.write(Owned { owners: AtomicUsize::new(N), value: blank });
+            block.write(Owned { owners: AtomicUsize::from(N), value: blank });
             fill(&mut block.as_mut().value);
         }
         std::array::from_fn(|_| Self(block, PhantomData))

@@ -30,7 +30,6 @@ const SPARES: usize = 16;
 std::thread_local! {
     // All of a model's threads are coroutines on one OS thread, and so share these.
     static EXECUTION: Cell<u64> = const { Cell::new(0) };
-    static CHECKS_FREES: Cell<bool> = const { Cell::new(false) };
     static SPARE_ATOMICS: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
     static LOCALS: RefCell<Vec<(ThreadId, usize, Rc<dyn Any>)>> = const { RefCell::new(Vec::new()) };
 }
@@ -42,7 +41,6 @@ std::thread_local! {
 pub(crate) fn execute(body: impl FnOnce()) {
     static EXECUTIONS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
     EXECUTION.set(EXECUTIONS.fetch_add(1, Ordering::Relaxed));
-    CHECKS_FREES.set(true);
     let spares = (0..SPARES).flat_map(|_| -> [Box<dyn Any>; 4] {
         [
             Box::new(atomic::AtomicBool::default()),
@@ -56,12 +54,6 @@ pub(crate) fn execute(body: impl FnOnce()) {
     while let Some(local) = LOCALS.with_borrow_mut(Vec::pop) {
         drop(local);
     }
-}
-
-/// Dropping an atomic checks that its every use happened before. This turns that off for the
-/// execution, for code that frees atomics through an `Arc`, whose ordering loom does not see.
-pub(crate) fn trust_frees() {
-    CHECKS_FREES.set(false);
 }
 
 /// A loom object, and the execution that it belongs to.
@@ -128,11 +120,12 @@ macro_rules! atomics {
             }
         }
 
+        /// Checks that every use happened before. loom cannot see the ordering that an `Arc` gives,
+        /// so a model keeps one of those until it has joined the threads that share it.
         impl Drop for $name {
             fn drop(&mut self) {
                 if let Some((execution, atomic)) = self.1.0.get_mut().take()
                     && execution == EXECUTION.get()
-                    && CHECKS_FREES.get()
                 {
                     atomic.into_inner();
                 }

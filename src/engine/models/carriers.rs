@@ -80,6 +80,8 @@ fn closing_reaches_a_carrier_and_its_waiting_thread() {
 fn a_searcher_that_finds_work_calls_the_next() {
     model(1, || {
         with_carriers(2, |_| {
+            // Both fall asleep first, at no cost in preemptions.
+            loom::thread::yield_now();
             let ((release, released), (report, reports)) = (mpsc::channel(), mpsc::channel());
             Plan::new().detached(move |_| report.send(released.recv().unwrap()).unwrap()).start();
             Plan::new().detached(move |_| release.send(()).unwrap()).start();

@@ -12,7 +12,7 @@ mod threads;
 use std::io::Write;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use loom::cell::UnsafeCell;
 use loom::thread::JoinHandle;
@@ -37,15 +37,16 @@ fn model(preemptions: usize, body: fn()) {
     // Statics, such as the table of hosts, are shared by all models.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     static EXECUTIONS: AtomicU64 = AtomicU64::new(0);
+    static HOOK: Once = Once::new();
     let _turn = ONE_AT_A_TIME.lock();
-    let name = std::thread::current().name().unwrap_or_default().to_owned();
-    let say = move |text: String| _ = writeln!(std::io::stderr(), "{name}: {text}");
-    // The engine would catch the panic, and go on with loom in pieces.
-    let report = say.clone();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(format!("execution {} {panic}", EXECUTIONS.load(Relaxed)));
-        std::process::exit(1);
-    }));
+    // The engine would catch the panic, and go on with loom in pieces. It is set only once, as loom's
+    // coroutines wrap it to hide panics of their own.
+    HOOK.call_once(|| {
+        std::panic::set_hook(Box::new(|panic| {
+            say(&format!("execution {} {panic}", EXECUTIONS.load(Relaxed)));
+            std::process::exit(1);
+        }));
+    });
     clock::set_virtual(Moment(1));
 
     let mut checker = loom::model::Builder::new();
@@ -62,7 +63,12 @@ fn model(preemptions: usize, body: fn()) {
         };
         join(start(execute));
     });
-    say(format!("{} executions", EXECUTIONS.swap(0, Relaxed)));
+    say(&format!("{} executions", EXECUTIONS.swap(0, Relaxed)));
+}
+
+/// Prints past the test harness's capture.
+fn say(text: &str) {
+    _ = writeln!(std::io::stderr(), "{text}");
 }
 
 fn start<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {

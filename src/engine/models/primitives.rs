@@ -8,7 +8,7 @@ use super::{Drops, Note, join, model, os_thread};
 use crate::channel::{self, Select};
 use crate::engine::{Region, waker};
 use crate::sync::{Mutex, Semaphore};
-use crate::{CancelReason, VCompletableFuture, shim};
+use crate::{CancelReason, VCompletableFuture};
 
 /// Runs `f` on this thread, while another cancels it.
 fn against_cancel<R>(f: impl FnOnce() -> R) -> R {
@@ -79,7 +79,6 @@ fn a_lock_passes_on_against_a_cancel() {
 #[test]
 fn a_future_completing_against_attach_runs_each_stage_once() {
     model(4, || {
-        shim::trust_frees();
         let (promise, future) = VCompletableFuture::pending();
         let completer = os_thread(|| promise.complete(Note::default()));
         let stage = |note: Note| (note.bump(), note).1;
@@ -91,7 +90,6 @@ fn a_future_completing_against_attach_runs_each_stage_once() {
 #[test]
 fn a_future_completing_against_cancel_has_one_outcome() {
     model(4, || {
-        shim::trust_frees();
         let (drops, (promise, future)) = (Drops::default(), VCompletableFuture::pending());
         let completer = with(&drops, |drops| promise.complete(drops.value()));
         let future = future.then_apply(|value| value);
@@ -105,7 +103,6 @@ fn a_future_completing_against_cancel_has_one_outcome() {
 #[test]
 fn a_cancel_follows_a_future_into_the_one_it_composes() {
     model(4, || {
-        shim::trust_frees();
         let (promise, future) = VCompletableFuture::pending();
         let (inner_promise, inner) = VCompletableFuture::<()>::pending();
         let future = future.then_compose(|()| inner);
