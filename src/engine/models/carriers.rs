@@ -81,7 +81,9 @@ fn a_searcher_that_finds_work_calls_the_next() {
     model(1, || {
         with_carriers(2, |_| {
             // Both fall asleep first, at no cost in preemptions.
-            loom::thread::yield_now();
+            loom::stop_exploring();
+            (0..3).for_each(|_| loom::thread::yield_now());
+            loom::explore();
             let ((release, released), (report, reports)) = (mpsc::channel(), mpsc::channel());
             Plan::new().detached(move |_| report.send(released.recv().unwrap()).unwrap()).start();
             Plan::new().detached(move |_| release.send(()).unwrap()).start();
