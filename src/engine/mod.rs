@@ -1,6 +1,6 @@
 //! The engine: carriers, stacks, parking and cancellation. `docs/architecture.md` has the map.
 //!
-//! Each module imports only from those listed before it.
+//! The groups below are listed from the bottom up, and no two modules import each other.
 
 // Plain data.
 mod address;

@@ -19,9 +19,9 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::ends::{Consumer, Source, Upstream};
-use super::handle::FutureState;
 use super::queue::Queue;
 use super::stage::{Outcome, Stage, Step, Venue, discard, skip_all};
+use super::state::FutureState;
 use super::trampoline::{self, contain};
 use crate::engine::{Counted, Enclave, Site};
 use crate::error::{CancelReason, Error};

@@ -10,6 +10,7 @@ use futures_core::FusedFuture;
 
 use super::chain::Chain;
 use super::stage::typed;
+use super::state::FutureState;
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint_shielded, wait_for};
 
@@ -44,20 +45,6 @@ pub struct VCompletableFuture<T, H = Sole> {
     is_spent: bool,
     /// Invariant, since the value is found by its exact type.
     _value: PhantomData<fn(T) -> T>,
-}
-
-/// How far a future has come. Every state but `Pending` is final.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum FutureState {
-    /// It has no outcome yet.
-    #[doc(alias = "RUNNING")]
-    Pending,
-    /// It has a value.
-    Succeeded,
-    /// Its work returned an error, panicked or was rejected.
-    Failed,
-    /// It, or work that it needed, was cancelled or timed out.
-    Cancelled,
 }
 
 impl FutureState {

@@ -15,13 +15,15 @@ mod promise;
 mod queue;
 mod shared;
 mod stage;
+mod state;
 mod then;
 mod trampoline;
 
 pub use block_on::{BlockingIter, block_on, block_on_stream};
 pub use cancel_on_drop::CancelOnDrop;
 pub(crate) use handle::Hold;
-pub use handle::{FutureState, VCompletableFuture};
+pub use handle::VCompletableFuture;
 pub use promise::{BrokenPromise, Promise};
 pub use shared::SharedFuture;
 pub(crate) use stage::{Job, Venue};
+pub use state::FutureState;

@@ -8,8 +8,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::chain::Chain;
 use super::ends::{Consumer, Sink, Upstream};
-use super::handle::{FutureState, Hold, Sole, VCompletableFuture};
+use super::handle::{Hold, Sole, VCompletableFuture};
 use super::stage::{Outcome, erased, typed};
+use super::state::FutureState;
 use super::trampoline;
 use crate::engine::Site;
 use crate::error::{CancelReason, Error, catch};
