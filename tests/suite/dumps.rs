@@ -133,7 +133,7 @@ fn a_cycle_through_a_join_or_a_scopes_end_is_found() {
                 let lock = Mutex::new(());
                 let _held = lock.lock();
                 scope(|s| -> Result<(), Cancelled> {
-                    let subtask = s.fork(|| Ok(drop(lock.lock())));
+                    let subtask = s.fork(|| Ok(*lock.lock()));
                     if joins { subtask.join() } else { Ok(()) }
                 })
             })

@@ -76,8 +76,11 @@ fn explore_names_a_seed_that_repeats_the_failure() {
     let racy = || {
         let flag = AtomicBool::new(false);
         scope(|s| -> Result<(), Cancelled> {
-            s.fork(|| Ok(flag.store(true, SeqCst)));
-            s.fork(|| Ok(assert!(flag.load(SeqCst), "read before write")));
+            s.fork(|| Ok(flag.swap(true, SeqCst)));
+            s.fork(|| {
+                assert!(flag.load(SeqCst), "read before write");
+                Ok(())
+            });
             Ok(())
         })
         .unwrap();

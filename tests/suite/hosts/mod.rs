@@ -102,7 +102,7 @@ fn without_address_space_new_threads_fail_and_the_rest_go_on() {
 
         let nested = |gate: &Semaphore| {
             scope(|s| {
-                (0..2000).for_each(|_| _ = s.fork(|| Ok::<_, Error>(drop(gate.acquire()?))));
+                (0..2000).for_each(|_| _ = s.fork(|| Ok::<_, Error>(gate.acquire()?.count())));
                 Ok(())
             })
         };
