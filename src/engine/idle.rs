@@ -7,6 +7,7 @@ use super::clock::Moment;
 use super::driver;
 use super::idlers::{Idlers, Rest};
 use super::mailbox::Parker;
+use super::placement;
 use super::run_queue::RunQueue;
 use super::scheduler::Scheduler;
 use super::{thief, thread_end};
@@ -71,8 +72,9 @@ impl Scheduler<'_> {
         let queue = pool.queue(lane);
         let backoff = crossbeam_utils::Backoff::new();
         let mut now = Moment::recent();
-        // Spinning on sockets is all system calls, and takes the CPU that their peers need.
-        let spins = self.spin_credit > SPIN_PRICE && driver::watching().is_none();
+        // A server that spins on its sockets takes the CPU that its peers need.
+        let is_serving = || placement::is_crowded() && driver::watching().is_some();
+        let spins = self.spin_credit > SPIN_PRICE && !is_serving();
         let spin_until = if spins { now + SPIN } else { now };
         queue.idlers.begin_search();
         let outcome = loop {

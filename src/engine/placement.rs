@@ -15,8 +15,12 @@ use super::run_queue::RunQueue;
 const REMEMBERED: usize = 64;
 /// A family with more members than this is no single request's handful of calls.
 const LARGE: u32 = 8;
-/// A carrier with this many threads has other requests to get on with.
 const CROWD: usize = 64;
+
+/// Whether this carrier has so many threads that throughput matters more than any one's latency.
+pub(super) fn is_crowded() -> bool {
+    RunQueue::with(|queue| queue.live() >= CROWD)
+}
 
 #[derive(Clone, Copy, Default)]
 struct Family {
@@ -57,7 +61,7 @@ impl Families {
         if self.entry(key).get().key != key {
             let kind = kind();
             let waits_on_sockets = kind == Some(WaitKind::Io);
-            let is_serving = waits_on_sockets && RunQueue::with(|queue| queue.live() >= CROWD);
+            let is_serving = waits_on_sockets && is_crowded();
             let run = if kind.is_some_and(WaitKind::is_external) && !is_serving { 1 } else { 2 };
             self.entry(key).set(Family { key, placed: 1, run, waits_on_sockets });
         }
