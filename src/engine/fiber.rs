@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt::Write;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use corosensei::{Coroutine, Yielder};
@@ -13,7 +14,6 @@ use super::clock::Moment;
 use super::context::{Blocker, Context, Resume, Suspend};
 use super::record::{Identity, Label, Record};
 use super::run_queue::RunQueue;
-use super::spans::Span;
 use super::task::{Extras, Runnable};
 use crate::error::{CancelReason, Payload, catch, discard_panic};
 use crate::platform::{self, Bounds, Stack};
@@ -95,13 +95,10 @@ fn live(carrier: &Carrier, runnable: Runnable, berth: Berth<'_>) {
     // SAFETY: it is left below, and by the carrier whenever this thread suspends.
     unsafe { context.enter() };
     let has_extras = task.origin.extras.is_some();
-    let span = std::cell::Cell::new(
-        task.origin
-            .extras
-            .as_deref()
-            .and_then(|extras| receive(&context, extras))
-            .and_then(|span| catch(|| span.entered()).map_err(discard_panic).ok()),
-    );
+    // Dropped below, so that threads without extras do not even check it.
+    let span = ManuallyDrop::new(std::cell::Cell::new(
+        task.origin.extras.as_deref().and_then(|extras| receive(&context, extras)),
+    ));
 
     let start = match berth.usage {
         Use::Reserve => Err(CancelReason::NoStack.into()),
@@ -136,15 +133,16 @@ fn live(carrier: &Carrier, runnable: Runnable, berth: Berth<'_>) {
     }
 }
 
-/// Gives a starting thread its names and its parent's variables, and returns the span to run in.
+/// Gives a starting thread its names and its parent's variables, and enters its span.
 #[cold]
-fn receive(context: &Context, extras: &Extras) -> Option<Span> {
+fn receive(context: &Context, extras: &Extras) -> Option<Box<impl Sized + use<>>> {
     if extras.names.thread.is_some() || extras.names.scope.is_some() {
         context.record().set_names(Some(extras.names.clone()));
     }
     let (span, bequests) = std::mem::take(&mut *extras.inheritance.lock());
     context.locals.receive(bequests);
-    span
+    let span = span?;
+    catch(|| Box::new(span.entered())).map_err(discard_panic).ok()
 }
 
 /// Ends the process with an explanation if `address` is in the running thread's guard.

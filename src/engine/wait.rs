@@ -220,17 +220,43 @@ impl Context {
         let Blocker::Virtual(yielder) = self.blocker else { return false };
         // SAFETY: the yielder is that of the coroutine which this context belongs to.
         let yielder = unsafe { yielder.as_ref() };
-        let spans = if spans::in_use() { self.move_spans(spans::set_aside) } else { None };
+        if spans::in_use() {
+            self.suspend_outside_spans(yielder, suspend, on_thread);
+        } else {
+            self.suspend(yielder, suspend, on_thread);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn suspend(
+        &self,
+        yielder: &Yielder<Resume, Suspend>,
+        suspend: Suspend,
+        on_thread: Option<&dyn Fn() -> u64>,
+    ) {
         while yielder.suspend(suspend) == Resume::Inspect {
             self.show_stack(yielder, on_thread);
         }
         // SAFETY: the carrier leaves the context when this thread next suspends or ends.
         unsafe { self.enter() };
         self.budget.set(BUDGET);
+    }
+
+    /// Out of line, so that a program with no subscriber carries nothing across its switches.
+    #[cold]
+    #[inline(never)]
+    fn suspend_outside_spans(
+        &self,
+        yielder: &Yielder<Resume, Suspend>,
+        suspend: Suspend,
+        on_thread: Option<&dyn Fn() -> u64>,
+    ) {
+        let spans = self.move_spans(spans::set_aside);
+        self.suspend(yielder, suspend, on_thread);
         if let Some(spans) = spans {
             self.move_spans(|| spans.restore());
         }
-        true
     }
 
     /// Calls the subscriber, unless it is the subscriber that waits. Such a wait may use up the
