@@ -38,9 +38,7 @@ fn an_output_is_dropped_once_when_its_handle_goes() {
         let drops = Drops::default();
         let made = drops.clone();
         let (runner, handle) = run_aside(move || made.value());
-        let observer = handle.task().clone();
         drop(handle);
-        drop(observer);
         join(runner);
         assert_eq!(drops.count(), 1);
     });
