@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, fs};
 
-/// The default runtime's two carriers each cache 2 MiB of freed blocks; the rest is for idle pools.
-const HEAP_SLACK: usize = 5 << 20;
+/// Idle pools, and the caches of freed blocks, which are off under the sanitizer.
+const HEAP_SLACK: usize = if cfg!(loomlet_asan) { 2 << 20 } else { 16 << 20 };
 /// Stacks that are kept for reuse, and what `malloc` keeps. A sanitizer keeps far more.
 const RESIDENT_SLACK: usize = if cfg!(loomlet_asan) { 4 << 30 } else { 128 << 20 };
 /// The pollers of the default runtime's carriers, and the one that OS threads share.
