@@ -12,18 +12,20 @@ use crate::harness::{Bench, CALLERS, SIZES};
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub fn run(bench: &Bench) {
-    beside(bench, "future chains", chains, |size| {
+    beside(bench, "future chains", chains, |size| async move {
         join_all(
             (0..size).map(|n| tokio::spawn(async move { add_one(add_one(add_one(n))) })).collect(),
         )
+        .await;
     });
-    beside(bench, "future timeouts", timeouts, |size| {
+    beside(bench, "future timeouts", timeouts, |size| async move {
         join_all((0..size).map(|n| timeout(MINUTE, tokio::spawn(async move { n }))).collect())
+            .await;
     });
-    beside(bench, "future promises", promises, |size| {
+    beside(bench, "future promises", promises, |size| async move {
         let (senders, receivers): (Vec<_>, _) = (0..size).map(|_| oneshot::channel()).unzip();
         senders.into_iter().for_each(|sender| sender.send(size).unwrap());
-        join_all(receivers)
+        join_all(receivers).await;
     });
 
     let yielding = |size| async move {

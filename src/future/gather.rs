@@ -37,7 +37,8 @@ struct Gather {
 struct State {
     /// Whoever takes this concludes.
     output: Option<Chain>,
-    inputs: Vec<Chain>,
+    /// Those that are still out, by index.
+    inputs: Vec<Option<Chain>>,
     /// Unknown until every input is attached.
     expected: Option<usize>,
     arrived: usize,
@@ -58,12 +59,15 @@ impl Rule {
         let gather = Arc::new(Gather { rule: self, site, state: Lock::new(state) });
 
         let mut count = 0;
-        for input in inputs {
-            input.deliver_to(|| Consumer::Sink(gather.clone(), count));
+        for (index, input) in inputs.enumerate() {
+            input.deliver_to(|| Consumer::Sink(gather.clone(), index));
             count += 1;
             let mut state = gather.state.lock();
             if state.output.is_some() {
-                state.inputs.push(input);
+                let mut input = Some(input);
+                let is_out = state.outcomes.get(index).is_none_or(Option::is_none);
+                state.inputs.push(input.take_if(|_| is_out));
+                drop(state);
             } else {
                 drop(state);
                 input.cancel(gather.rule.reason);
@@ -93,9 +97,7 @@ impl Gather {
     fn conclude(&self, state: State, decisive: Option<Outcome>, reason: CancelReason) {
         let is_complete = state.is_complete();
         let State { output, inputs, earliest, outcomes, .. } = state;
-        if !is_complete {
-            inputs.into_iter().for_each(|input| _ = input.cancel(reason));
-        }
+        inputs.into_iter().flatten().for_each(|input| _ = input.cancel(reason));
         let outcomes = outcomes.into_iter().flatten();
         let result = if is_complete && decisive.is_none() && output.is_some() {
             Some((self.rule.otherwise)(outcomes, earliest.unwrap_or(0), self.site))
@@ -119,7 +121,9 @@ impl Gather {
 
 impl Sink for Gather {
     fn accept(self: Arc<Self>, index: usize, outcome: Outcome, site: Site) {
+        let _input;
         let mut state = self.state.lock();
+        _input = state.inputs.get_mut(index).and_then(Option::take);
         if state.output.is_none() {
             drop(state);
             return self.let_go(outcome, site);

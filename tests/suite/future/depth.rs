@@ -85,7 +85,7 @@ fn an_endless_compose_loop_keeps_its_memory_and_can_be_cancelled() {
     }
     fn poll(drops: Drops) -> Future<()> {
         let token = drops.token();
-        Future::supply_async(move || Ok(drop(token))).then_compose(move |()| poll(drops))
+        Future::run_async(move || drop(token)).then_compose(move |()| poll(drops))
     }
     passes_alone(&[], || {
         runtime(1).run(|| {

@@ -181,7 +181,7 @@ impl Model {
             // A future that a closure only holds is dropped with it, which detaches it.
             let reached =
                 if node.kind == Kind::Compose && !node.ran { 1 } else { node.inputs.len() };
-            node.inputs[..reached].to_vec().into_iter().for_each(|input| self.cancel(input));
+            node.inputs.clone().into_iter().take(reached).for_each(|input| self.cancel(input));
         }
     }
 }

@@ -68,6 +68,16 @@ fn values_pass_through_each_kind_of_stage() {
 }
 
 #[test]
+fn values_and_closures_may_have_any_size_and_alignment() {
+    #[repr(align(256))]
+    struct Aligned([u8; 4096]);
+    let is_intact = |it: &Aligned| std::ptr::from_ref(it).is_aligned() && it.0 == [7; 4096];
+    let captured = Aligned([7; 4096]);
+    let future = Future::run_async(|| ()).then_apply(|()| captured);
+    assert!(future.then_apply(move |value| is_intact(&value)).join().unwrap());
+}
+
+#[test]
 fn a_failure_skips_stages_and_arrives_unwrapped() {
     let cause = || "x".parse::<u8>().unwrap_err();
     let (promise, by_hand) = Future::<u8>::pending();
@@ -203,7 +213,7 @@ fn a_dropped_promise_fails_its_future() {
 fn a_promise_lost_to_a_panic_fails_its_future_away_from_the_unwinding() {
     let (promise, future) = Future::<u8>::pending();
     let seen = future.handle(|input| (input.is_err(), is_virtual(), std::thread::panicking()));
-    let callback = Future::completed(()).then_run(move || promise.complete(None.expect("lost")));
+    let callback = Future::completed(()).then_run(move || panic!("lost {promise:?}"));
     assert!(matches!(failure(callback), Error::Panicked(_)));
     assert_eq!(seen.join().unwrap(), (true, true, false));
 }

@@ -82,7 +82,10 @@ fn work_that_has_not_started_is_skipped() {
         let log = Log::new();
         let (now, later) = (log.writer(), log.writer());
         Future::run_async(move || now("now")).cancel();
-        let delayed = Future::supply_after(SECOND, move || Ok(later("later")));
+        let delayed = Future::supply_after(SECOND, move || {
+            later("later");
+            Ok(())
+        });
         settle();
         delayed.cancel();
         sleep(HOUR).unwrap();
@@ -210,7 +213,7 @@ fn a_timeout_frees_what_the_work_holds_and_spares_later_stages() {
         let (start, socket) = (time::now(), Arc::new(Semaphore::new(1)));
         let (log, permit) = (Log::new(), socket.clone().acquire_owned().unwrap());
         let (inside, outside) = (log.writer(), log.writer());
-        let future = Future::supply_async(move || Ok((sleep(HOUR)?, drop(permit))))
+        let future = Future::supply_async(move || Ok((sleep(HOUR)?, permit)))
             .when_complete(move |input| inside(input.as_ref().unwrap_err().is_timeout()))
             .then_apply(|_| -> u8 { unreachable!() })
             .or_timeout(SECOND)

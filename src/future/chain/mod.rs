@@ -13,6 +13,8 @@
 //! 3. A pending chain and its source hold each other. Finishing lets go of both source and consumer.
 //! 4. Whatever may hold a user's value or waker is dropped after the lock is.
 
+mod runner;
+
 use std::mem::{replace, take};
 use std::panic::Location;
 use std::sync::Arc;
@@ -20,7 +22,7 @@ use std::task::{Poll, Waker};
 
 use super::ends::{Consumer, Source, Upstream};
 use super::queue::Queue;
-use super::stage::{Outcome, Stage, Step, Venue, discard, skip_all};
+use super::stage::{Outcome, Stage, Venue, skip_all};
 use super::state::FutureState;
 use super::trampoline::{self, contain};
 use crate::engine::{Counted, Enclave, Site};
@@ -47,12 +49,6 @@ struct State {
     /// Where the next stage to be attached is to run, if not in line.
     venue: Option<Arc<dyn Venue>>,
     consumer: Consumer,
-}
-
-/// Why a runner passes its chain on.
-enum Handover {
-    Move(Arc<dyn Venue>, Outcome),
-    Follow(Chain),
 }
 
 impl Chain {
@@ -133,6 +129,7 @@ impl Chain {
         self
     }
 
+    /// Gives a new chain if this one has finished.
     #[inline(never)]
     fn attach_slowly(&self, mut state: LockGuard<'_, State>, mut stage: Stage) -> Option<Self> {
         if let Some(venue) = state.venue.take() {
@@ -188,105 +185,6 @@ impl Chain {
             std::mem::swap(&mut state.source, source);
         }
         Poll::Pending
-    }
-
-    /// Runs the stages, with the source's outcome. The caller becomes the runner.
-    #[inline]
-    pub(super) fn resume(self, outcome: Outcome) {
-        self.begin(|| outcome.into());
-    }
-
-    /// Runs `first` in the chain's region, and then the stages. The caller becomes the runner.
-    #[inline(always)]
-    pub(super) fn begin(self, first: impl FnOnce() -> Step + Send + 'static) {
-        trampoline::run(
-            #[inline(always)]
-            move || {
-                let mut handover = None;
-                self.0.enclave.visit(
-                    #[inline(always)]
-                    || self.run_stages(first(), &mut handover),
-                );
-                match handover {
-                    None => {}
-                    Some(Handover::Move(venue, outcome)) => self.move_to(venue, outcome),
-                    Some(Handover::Follow(inner)) => self.follow(inner),
-                }
-            },
-        );
-    }
-
-    fn run_stages(&self, mut step: Step, handover: &mut Option<Handover>) {
-        loop {
-            let outcome = match step {
-                Step::Value(value) => Ok(value),
-                Step::Failure(error) => Err(error),
-                Step::Follow(inner) => match inner.read() {
-                    Some(outcome) => outcome,
-                    None => return *handover = Some(Handover::Follow(inner)),
-                },
-            };
-            let mut state = self.lock();
-            if !matches!(state.source, Source::Runner) {
-                let source = take(&mut state.source);
-                drop(state);
-                contain(|| drop(source));
-                state = self.lock();
-            }
-            if state.cancelled.is_some() {
-                drop(state);
-                return discard(outcome, self.site());
-            }
-            if let Some(venue) = state.stages.front_mut().and_then(Stage::take_venue) {
-                return *handover = Some(Handover::Move(venue, outcome));
-            }
-            let Some(stage) = state.stages.pop() else {
-                let (consumer, outcome) = state.conclude(outcome);
-                drop(state);
-                return consumer.notify(outcome, self.site());
-            };
-            drop(state);
-            step = stage.run(outcome);
-        }
-    }
-
-    /// Goes on from a thread of `venue`. If there is none to be had, the next stage fails.
-    #[inline(never)]
-    fn move_to(self, venue: Arc<dyn Venue>, outcome: Outcome) {
-        let site = self.site();
-        let job = move |start: Result<(), Error>| {
-            let Err(refusal) = start else { return self.resume(outcome) };
-            let stage = self.lock().stages.pop();
-            self.begin(move || {
-                let error = outcome.as_ref().err().map_or(refusal, |error| Error::clone(error));
-                stage.into_iter().for_each(|stage| stage.skip(&error));
-                contain(|| drop(outcome));
-                Step::failed(error)
-            });
-        };
-        venue.launch(site, Box::new(job));
-    }
-
-    /// Waits for `inner`. A chain with nothing left to do but pass the outcome to another steps out
-    /// from between the two, so that a loop of compositions takes constant memory.
-    #[inline(never)]
-    fn follow(mut self, inner: Self) {
-        loop {
-            let mut state = self.lock();
-            if let Some(reason) = state.cancelled {
-                drop(state);
-                inner.cancel(reason);
-                return;
-            }
-            if !state.stages.is_empty() || !matches!(state.consumer, Consumer::Chain(_)) {
-                let previous = replace(&mut state.source, Source::Chain(inner.clone()));
-                drop((state, previous));
-                return inner.deliver_to(|| Consumer::Chain(self));
-            }
-            let Consumer::Chain(outer) = take(&mut state.consumer) else { unreachable!() };
-            drop(state);
-            self = outer;
-        }
     }
 
     /// Finishes the chain now, and cancels its work. Returns false if it had finished.
