@@ -304,12 +304,13 @@ fn short_sleeps_are_not_rounded_up_while_a_socket_is_watched() {
     runtime(1).run(|| {
         let (client, _server) = pair();
         spawn(move || (&client).read(&mut [0]));
-        let is_short = |_| {
+        let is_short = |_: &u32| {
             let start = time::now();
-            sleep(MILLI / 10).unwrap();
+            sleep(MILLI * 6 / 10).unwrap();
             time::now() - start < MILLI
         };
-        assert!((0..2000).any(is_short));
+        // A busy machine makes some late, and may make a rounded wait unnecessary for a few.
+        assert_eq!((0..5000).filter(is_short).take(50).count(), 50);
     });
 }
 

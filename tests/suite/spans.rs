@@ -73,7 +73,8 @@ fn nested_and_neighbours() {
         || {
             let _a = info_span!("a").entered();
             pause();
-            info_span!("a2").in_scope(|| info_span!("a3").in_scope(|| (pause(), info!("inner"))));
+            info_span!("a2")
+                .in_scope(|| info_span!("a3").in_scope(|| (yield_now().unwrap(), info!("inner"))));
             pause();
             info!("outer");
         },
