@@ -41,6 +41,22 @@ impl<T> Lock<T> {
         self.0.get_mut()
     }
 
+    /// For a lock that busy carriers take over and over. Standing back at a collision lets the other
+    /// take it many times in a row, while the cache line is its own.
+    #[inline]
+    pub(crate) fn lock_patiently(&self) -> LockGuard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.stand_back_and_lock())
+    }
+
+    #[cold]
+    fn stand_back_and_lock(&self) -> LockGuard<'_, T> {
+        let collided = std::time::Instant::now();
+        while collided.elapsed() < std::time::Duration::from_micros(4) {
+            std::hint::spin_loop();
+        }
+        self.lock()
+    }
+
     /// Spins, then yields, then sleeps: the holder may have been preempted.
     #[cold]
     fn lock_contended(&self) -> LockGuard<'_, T> {

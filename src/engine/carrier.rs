@@ -33,6 +33,8 @@ pub(super) struct Carrier {
     pub(super) chores_turn: Cell<u32>,
     /// The family of the running thread, until it first waits.
     pub(super) newcomer: Cell<Option<u64>>,
+    /// Whether the queues that other OS threads fill held anything at the last chores.
+    pub(super) was_sent_work: Cell<bool>,
     pub(super) departures: Departures,
     pub(super) station: Arc<Station>,
     pub(super) pool: Arc<Pool>,
@@ -49,6 +51,7 @@ impl Carrier {
             turn: Cell::new(0),
             chores_turn: Cell::new(0),
             newcomer: Cell::new(None),
+            was_sent_work: Cell::new(false),
             departures: Departures::default(),
             station,
             pool,
@@ -97,7 +100,8 @@ impl Carrier {
 
     #[inline(always)]
     pub(super) fn is_unstarted_turn(&self) -> bool {
-        self.turn.get().is_multiple_of(UNSTARTED_EVERY)
+        (self.was_sent_work.get() || !self.deque.is_empty())
+            && self.turn.get().is_multiple_of(UNSTARTED_EVERY)
     }
 
     #[inline(always)]
@@ -155,7 +159,10 @@ impl Carrier {
     #[inline]
     pub(super) fn place(&self, task: Runnable) -> Option<Runnable> {
         let task = self.keep_in_lane(task)?;
-        match self.families.next_turn(task.origin.family, self.pool.config.parallelism) {
+        match self
+            .families
+            .next_turn(task.origin.family, self.pool.config.parallelism, || self.deque.len())
+        {
             None | Some(Turn { offset: 0, .. }) => Some(task),
             Some(turn) => self.deal(task, turn),
         }

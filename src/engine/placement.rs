@@ -15,6 +15,8 @@ use super::run_queue::RunQueue;
 const REMEMBERED: usize = 64;
 /// A family with more members than this is no single request's handful of calls.
 const LARGE: u32 = 8;
+/// A backlog of more threads than this lasts until thieves have woken.
+const DEEP: usize = 256;
 const CROWD: usize = 64;
 
 /// Whether this carrier has so many threads that throughput matters more than any one's latency.
@@ -69,9 +71,16 @@ impl Families {
 
     /// Where the next member belongs, if its family is dealt.
     #[inline]
-    pub(super) fn next_turn(&self, key: u64, carriers: usize) -> Option<Turn> {
+    pub(super) fn next_turn(
+        &self,
+        key: u64,
+        carriers: usize,
+        backlog: impl FnOnce() -> usize,
+    ) -> Option<Turn> {
         let family = self.entry(key).get();
-        (family.key == key).then(|| {
+        // Threads that wait for long leave thieves free to come back, and a batch is cheaper to move.
+        let is_left_to_thieves = || family.run == 1 && !family.waits_on_sockets && backlog() > DEEP;
+        (family.key == key && !is_left_to_thieves()).then(|| {
             self.entry(key).set(Family { placed: family.placed.wrapping_add(1), ..family });
             // Each round gives every carrier one turn, but starts at a different one. Otherwise, if
             // every tenth member were heavy, say, the heavy ones would all land together.

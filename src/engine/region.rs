@@ -29,6 +29,8 @@ const REASON: u8 = 0x0f;
 const LINKED: u8 = 0x10;
 /// Regions are linked early rather than let a check walk further than this.
 const MAX_WALK: u8 = 8;
+/// A large tree is woken in batches, so that other carriers need not wait for the whole walk.
+const WAKE_BATCH: usize = 256;
 
 /// Something that can be cancelled, along with all the code that runs inside it.
 ///
@@ -134,6 +136,12 @@ impl Region {
         }
     }
 
+    /// Whether this region is linked and neither cancelled nor under a deadline.
+    #[inline]
+    pub(super) fn is_plainly_live(&self) -> bool {
+        self.state.load(Acquire) == LINKED && self.deadline() == Moment::NEVER
+    }
+
     /// Makes sure that cancelling any region around this one wakes its owner.
     #[inline]
     pub(super) fn link(&self) {
@@ -209,6 +217,9 @@ impl Region {
                 // Marked regions need no more news. Clearing the bit lets the child be freed.
                 *children = child.siblings[NEXT].get();
                 child.state.fetch_and(!LINKED, Release);
+                if owners.len() >= WAKE_BATCH {
+                    Address::wake_all(std::mem::take(&mut owners));
+                }
             } else if let Some(above) = path.pop() {
                 children = above;
             } else {

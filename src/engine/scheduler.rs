@@ -253,6 +253,10 @@ impl<'a> Scheduler<'a> {
         };
         carrier.chores_turn.set(carrier.turn.get().wrapping_add(self.turns_between_chores));
 
+        let shared = &carrier.pool.queue(carrier.station.lane()).injector;
+        carrier.was_sent_work.set(
+            !carrier.station.dealt.is_empty() || !shared.is_empty() || carrier.pool.is_closing(),
+        );
         self.collect_events(now);
         if now >= self.next_poll {
             self.next_poll = now + POLL_PERIOD;

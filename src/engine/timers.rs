@@ -85,6 +85,12 @@ impl Timers {
         due.then_some(slot)
     }
 
+    /// Forgets every timer at once.
+    pub(super) fn clear(&mut self) {
+        self.slots.clear();
+        self.heap.clear();
+    }
+
     /// Forgets all slots from `len` on, and frees spare room.
     pub(super) fn shrink(&mut self, len: usize) {
         self.slots.truncate(len);

@@ -162,6 +162,9 @@ pub(crate) fn yield_now() -> Result<(), Cancelled> {
             if !context.switch(Suspend::YIELD, None) {
                 std::thread::yield_now();
             }
+            if context.region().is_plainly_live() {
+                return Ok(());
+            }
             // A thread that keeps yielding gains from the shorter check.
             if context.has_yielded.replace(true) {
                 context.anchor().link();

@@ -162,6 +162,10 @@ impl<T> Lock<T> {
         LockGuard { value: self.value.lock(), _gate }
     }
 
+    pub(crate) fn lock_patiently(&self) -> LockGuard<'_, T> {
+        self.lock()
+    }
+
     pub(crate) fn into_inner(self) -> T {
         self.value.into_inner()
     }

@@ -96,7 +96,7 @@ impl Semaphore {
         let wanted = countable(count);
         checkpoint()?;
         let waker = waker();
-        let mut state = self.state.lock();
+        let mut state = self.state.lock_patiently();
         if !state.take(wanted) {
             let ticket = state.line.push(Waiter { wanted, waker });
             drop(state);
@@ -226,7 +226,7 @@ impl Semaphore {
 
     #[inline]
     fn release(&self, count: isize) {
-        let mut state = self.state.lock();
+        let mut state = self.state.lock_patiently();
         state.free += count;
         self.serve(state);
     }
