@@ -183,6 +183,14 @@ impl Context {
         unsafe { self.task.as_ref() }
     }
 
+    /// This thread's family or, for a subtask, that of the thread at the root of its scopes.
+    #[inline]
+    pub(super) fn lineage(&self) -> u64 {
+        let origin = &self.task().origin;
+        // SAFETY: a crew outlives the code that runs in its members.
+        origin.crew.map_or(origin.family, |crew| unsafe { crew.as_ref() }.lineage)
+    }
+
     #[inline]
     pub(super) fn record(&self) -> &Record {
         // SAFETY: invariant 2.

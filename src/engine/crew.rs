@@ -27,6 +27,8 @@ pub(super) struct Crew {
     pub(super) id: u64,
     pub(super) name: Option<Arc<str>>,
     pub(super) owner_id: u64,
+    /// The family of the thread at the root of this tree of scopes.
+    pub(super) lineage: u64,
     /// The region of the scope's body.
     pub(super) body: Region,
     /// The region of its members, inside the body's.
@@ -43,11 +45,12 @@ pub(super) struct Headcount(AtomicUsize);
 
 impl Crew {
     #[inline]
-    pub(super) fn new(name: Option<Arc<str>>, owner_id: u64) -> Self {
+    pub(super) fn new(name: Option<Arc<str>>, owner_id: u64, lineage: u64) -> Self {
         Self {
             id: id::next(),
             name,
             owner_id,
+            lineage,
             body: Region::new(),
             members: Region::new(),
             count: CachePadded::new(Headcount(AtomicUsize::new(0))),

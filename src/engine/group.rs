@@ -58,7 +58,7 @@ impl<'env, S: 'env> Group<'_, 'env, S> {
         body: impl for<'scope> FnOnce(&'scope Group<'scope, 'env, S>) -> R,
     ) -> R {
         Context::with(|owner| {
-            let crew = Crew::new(name, owner.task().id);
+            let crew = Crew::new(name, owner.task().id, owner.lineage());
             // SAFETY: the regions are new and stay in this frame. Both are unlinked below,
             // once no member is left to link them.
             unsafe {

@@ -24,10 +24,10 @@ impl Container {
         Self { id: id::next(), name: name.into() }
     }
 
-    /// Whether the calling thread is one of the set.
+    /// Whether the calling thread is one of the set, or a subtask of one.
     #[inline]
     pub(crate) fn holds_current(&self) -> bool {
-        Context::if_virtual(|context| context.task().origin.family) == Some(self.id)
+        Context::if_virtual(Context::lineage) == Some(self.id)
     }
 }
 

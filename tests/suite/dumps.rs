@@ -130,11 +130,11 @@ fn a_cycle_through_a_join_or_a_scopes_end_is_found() {
     for joins in [true, false] {
         let message = panic_message(|| {
             simulate(0, move || {
-                let lock = Mutex::new(());
+                let lock = Mutex::new(0);
                 let _held = lock.lock();
                 scope(|s| -> Result<(), Cancelled> {
                     let subtask = s.fork(|| Ok(*lock.lock()));
-                    if joins { subtask.join() } else { Ok(()) }
+                    if joins { subtask.join().map(drop) } else { Ok(()) }
                 })
             })
         });

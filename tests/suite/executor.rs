@@ -388,3 +388,22 @@ fn the_process_sampler_sees_memory_that_is_touched() {
         drop(ballast);
     });
 }
+
+#[test]
+fn a_tasks_subtasks_count_as_the_executors_own() {
+    simulated(|| {
+        let executor = Arc::new(Executor::builder().max_concurrency(1).build());
+        let inner = executor.clone();
+        let outer = executor.submit(move || {
+            // Each call would wait for the task around it, if it came from outside.
+            let follow_up = || {
+                inner.close();
+                Ok(inner.submit(|| Ok(7)))
+            };
+            loomlet::scope(|s| {
+                Ok(s.fork(|| loomlet::scope(|s| Ok(s.fork(follow_up).join()?))).join()?)
+            })
+        });
+        assert_eq!(outer.join().unwrap().join().unwrap(), 7);
+    });
+}
