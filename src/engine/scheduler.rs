@@ -8,7 +8,7 @@ use super::carrier::Carrier;
 use super::clock::Moment;
 use super::context::{Resume, Suspend};
 use super::fibers::Fibers;
-use super::record::Record;
+use super::record::{Record, WaitKind};
 use super::run_queue::RunQueue;
 use super::task::Runnable;
 use super::thief::Thief;
@@ -161,6 +161,7 @@ impl<'a> Scheduler<'a> {
             let waiting = carrier.records.borrow().get(slot).and_then(|record| record.waiting());
             waiting.map(|waiting| waiting.kind)
         };
+        self.thief.note_wait(|| kind().is_some_and(WaitKind::is_external));
         if let Some(family) = carrier.newcomer.take() {
             carrier.families.note_wait(family, kind);
         }

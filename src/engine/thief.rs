@@ -69,6 +69,15 @@ impl Thief {
         }
     }
 
+    /// Counts the last theft as paid if a thread has begun a long wait: its cost is then in its
+    /// stack and its later work, which the time until the thief is idle again does not show.
+    #[inline]
+    pub(super) fn note_wait(&mut self, is_long: impl FnOnce() -> bool) {
+        if self.pays_at.is_some_and(|at| at != Moment::default()) && is_long() {
+            self.pays_at = Some(Moment::default());
+        }
+    }
+
     /// Looks at once after a sleep, and with fresh patience if it was a long one.
     pub(super) fn wake(&mut self, now: Moment, slept_long: bool) {
         (self.next_look, self.suspect) = (now, None);

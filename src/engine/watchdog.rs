@@ -135,7 +135,8 @@ impl Watchdog {
         // A thread that is still forking is feeding the other carriers, not holding up its forks.
         let queued = station.progress.queued.get();
         if std::mem::replace(&mut watch.queued, queued) != queued {
-            watch.last_fork = now;
+            // It may have slept on the way, for the kernel to grow the heap.
+            (watch.last_fork, watch.asleep) = (now, 0);
         }
         if now.since(watch.last_fork) < LONG_COMPUTATION && held < LONG_FORKING && watch.asleep < 2
         {
