@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use crossbeam_utils::atomic::AtomicCell;
 
 use super::clock::Moment;
+use super::recycler;
 use crate::shim::Lock;
 
 /// The place in the program that made a thread.
@@ -202,6 +203,7 @@ impl Records {
     /// Adds a block of `len` records here and to `mirror`. Only a last block may be short.
     pub(super) fn grow(&mut self, mirror: &Lock<Self>, len: usize) {
         let block: Arc<[Record]> = (0..len.min(Self::BLOCK)).map(|_| Record::default()).collect();
+        recycler::widen_heap(size_of_val(&*block));
         mirror.lock().0.push(block.clone());
         self.0.push(block);
     }

@@ -227,7 +227,7 @@ impl Drop for GuestCache {
 /// glibc grows a thread's heap a page at a time, and each time waits for every carrier that is
 /// preparing stacks. Asking for a large block now and then makes it grow in large steps.
 #[inline]
-fn widen_heap(bytes: usize) {
+pub(super) fn widen_heap(bytes: usize) {
     const LARGE: usize = 120 << 10;
     thread_local!(static SINCE: Cell<usize> = const { Cell::new(0) });
     SINCE.set(SINCE.get() + bytes);

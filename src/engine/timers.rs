@@ -1,10 +1,10 @@
 //! When each of a carrier's parked threads must be woken.
 //!
-//! Most deadlines never come, so leaving a wait does not touch the heap. A slot's entry stays, and
+//! Most deadlines never come, so leaving a wait does not touch the agenda. A slot's entry stays, and
 //! serves any later deadline of that slot: when it comes up early, it is put back with the new time.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::clock::Moment;
 
@@ -12,14 +12,50 @@ use super::clock::Moment;
 struct Timer {
     /// When the thread wants to be woken.
     wanted: Moment,
-    /// The time of the slot's one valid heap entry. It is never later than `wanted`.
+    /// The time of the slot's one valid entry. It is never later than `wanted`.
     armed: Moment,
 }
 
 #[derive(Default)]
 pub(super) struct Timers {
     slots: Vec<Timer>,
-    heap: BinaryHeap<Reverse<(Moment, u32)>>,
+    agenda: Agenda,
+}
+
+type Entry = (Moment, u32);
+
+/// Entries by time. Threads that wait equally long add theirs in order, and need no heap.
+#[derive(Default)]
+struct Agenda {
+    in_order: VecDeque<Entry>,
+    others: BinaryHeap<Reverse<Entry>>,
+}
+
+impl Agenda {
+    fn len(&self) -> usize {
+        self.in_order.len() + self.others.len()
+    }
+
+    fn push(&mut self, entry: Entry) {
+        // Otherwise one distant entry would send all that follow it to the heap.
+        let is_later = |last: &mut Entry| last.0 > entry.0;
+        self.others.extend(self.in_order.pop_back_if(is_later).map(Reverse));
+        match self.in_order.back() {
+            Some(last) if last.0 > entry.0 => self.others.push(Reverse(entry)),
+            _ => self.in_order.push_back(entry),
+        }
+    }
+
+    #[inline]
+    fn first(&self) -> Option<Entry> {
+        let other = self.others.peek().map(|Reverse(entry)| entry);
+        self.in_order.front().into_iter().chain(other).min().copied()
+    }
+
+    fn pop(&mut self) -> Option<Entry> {
+        let first = self.first()?;
+        self.in_order.pop_front_if(|entry| *entry == first).or_else(|| Some(self.others.pop()?.0))
+    }
 }
 
 impl Timers {
@@ -40,9 +76,9 @@ impl Timers {
         }
         self.slots[slot as usize] = Timer { wanted, armed: wanted };
         if wanted != Moment::NEVER {
-            self.heap.push(Reverse((wanted, slot)));
+            self.agenda.push((wanted, slot));
         }
-        if self.heap.len() > 2 * self.slots.len() + 64 {
+        if self.agenda.len() > 2 * self.slots.len() + 64 {
             self.rebuild();
         }
     }
@@ -50,12 +86,12 @@ impl Timers {
     /// No timer is due before this.
     #[inline]
     pub(super) fn earliest(&self) -> Moment {
-        self.heap.peek().map_or(Moment::NEVER, |Reverse((at, _))| *at)
+        self.agenda.first().map_or(Moment::NEVER, |(at, _)| at)
     }
 
     /// When the next timer is due, exactly.
     pub(super) fn next(&mut self) -> Moment {
-        while let Some(&Reverse((at, slot))) = self.heap.peek()
+        while let Some((at, slot)) = self.agenda.first()
             && self.slots[slot as usize].wanted != at
         {
             self.pop(Moment::default());
@@ -75,7 +111,7 @@ impl Timers {
 
     /// Removes the first entry. Gives its slot if that is due by `now`, and otherwise re-arms it.
     fn pop(&mut self, now: Moment) -> Option<u32> {
-        let Reverse((at, slot)) = self.heap.pop()?;
+        let (at, slot) = self.agenda.pop()?;
         let Timer { wanted, armed } = self.slots[slot as usize];
         if armed != at {
             return None;
@@ -88,7 +124,8 @@ impl Timers {
     /// Forgets every timer at once.
     pub(super) fn clear(&mut self) {
         self.slots.clear();
-        self.heap.clear();
+        self.agenda.in_order.clear();
+        self.agenda.others.clear();
     }
 
     /// Forgets all slots from `len` on, and frees spare room.
@@ -101,7 +138,8 @@ impl Timers {
     fn rebuild(&mut self) {
         self.slots.iter_mut().for_each(|timer| timer.armed = timer.wanted);
         let entries = self.slots.iter().zip(0..).map(|(timer, slot)| Reverse((timer.armed, slot)));
-        self.heap = entries.filter(|Reverse((at, _))| *at != Moment::NEVER).collect();
+        let others = entries.filter(|Reverse((at, _))| *at != Moment::NEVER).collect();
+        self.agenda = Agenda { in_order: VecDeque::new(), others };
     }
 }
 

@@ -61,6 +61,13 @@ impl Mapping {
         self
     }
 
+    /// Cuts it into parts of `len` bytes, which are unmapped one by one.
+    pub(super) fn split(self, len: usize) -> impl Iterator<Item = Self> {
+        assert!(self.len.is_multiple_of(len) && len.is_multiple_of(*PAGE));
+        let whole = std::mem::ManuallyDrop::new(self);
+        (0..whole.len).step_by(len).map(move |at| Self { start: whole.at(&(at..at + len)), len })
+    }
+
     pub(super) fn start(&self) -> usize {
         self.start.expose_provenance()
     }

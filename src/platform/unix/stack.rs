@@ -25,6 +25,8 @@ use crate::platform::bounds::{Bounds, GUARD, WARM};
 const HEADROOM: usize = 128 << 20;
 /// Slabs grow from the first size to the last, in bytes, as a pool grows.
 const SLAB_BYTES: Range<usize> = 8 << 20..256 << 20;
+/// The most slabs that are mapped in one go. Mapping stalls every carrier that is backing stacks.
+const MAX_SLABS: usize = 16;
 /// The most stacks that are backed in one go.
 const MAX_BATCH: usize = 32;
 
@@ -230,7 +232,7 @@ impl StackPool {
     #[cold]
     fn take_blank(&mut self) -> io::Result<Stack> {
         if self.blank.is_empty() {
-            self.map_slab()?;
+            self.map_slabs()?;
         }
         let wanted = if self.moves_guards() { 1 } else { (self.backed / 8).clamp(1, MAX_BATCH) };
         let slab = self.blank[self.blank.len() - 1].slab;
@@ -268,14 +270,18 @@ impl StackPool {
         Bounds { floor: start + extent.start, top: start + extent.end - stagger }
     }
 
-    fn map_slab(&mut self) -> io::Result<()> {
+    fn map_slabs(&mut self) -> io::Result<()> {
         let bytes = (SLAB_BYTES.start << self.slabs.len().min(8)).min(SLAB_BYTES.end);
         let count = (bytes / self.stride).max(1);
-        let mapping = Mapping::new(count * self.stride, HEADROOM)?;
-        let mapping = if self.moves_guards() { mapping.rejoinable() } else { mapping };
-        let slab =
-            self.slabs.insert(Slab { mapping, guarded: vec![false; count], backed: 0 }) as u32;
-        self.blank.extend((0..count as u32).map(|index| StackId { slab, index }));
+        let (len, wanted) = (count * self.stride, (self.slabs.len() / 4).clamp(1, MAX_SLABS));
+        let whole =
+            Mapping::new(wanted * len, HEADROOM).or_else(|_| Mapping::new(len, HEADROOM))?;
+        for mapping in whole.split(len) {
+            let mapping = if self.moves_guards() { mapping.rejoinable() } else { mapping };
+            let slab =
+                self.slabs.insert(Slab { mapping, guarded: vec![false; count], backed: 0 }) as u32;
+            self.blank.extend((0..count as u32).map(|index| StackId { slab, index }));
+        }
         Ok(())
     }
 

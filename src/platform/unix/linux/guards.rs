@@ -37,19 +37,17 @@ impl Mapping {
         self.advise(part, MADV_GUARD_INSTALL)
     }
 
-    /// Installs many guards and backs many pages with two system calls, which costs less than a call
-    /// and a fault for each. It needs Linux 6.15, and returns whether the guards are all in place.
+    /// Installs many guards and backs many unused pages with two system calls, which costs less than
+    /// a call and a fault for each. It needs Linux 6.15, and returns whether the guards are in place.
     pub(super) fn prepare(&self, guards: &[Range<usize>], pages: &[Range<usize>]) -> bool {
-        self.advise_each(guards, MADV_GUARD_INSTALL) && {
-            self.advise_each(pages, libc::MADV_POPULATE_WRITE);
+        self.install_guards(guards) && {
+            self.touch(pages);
             true
         }
     }
 
-    fn advise_each(&self, parts: &[Range<usize>], advice: i32) -> bool {
-        let vector =
-            |part: &Range<usize>| libc::iovec { iov_base: self.at(part), iov_len: part.len() };
-        let vectors: Vec<_> = parts.iter().map(vector).collect();
+    fn install_guards(&self, parts: &[Range<usize>]) -> bool {
+        let vectors: Vec<_> = parts.iter().map(|part| vector(self.at(part), part.len())).collect();
         // SAFETY: the ranges are inside this mapping, and the call reaches only this process.
         let done = unsafe {
             libc::syscall(
@@ -57,10 +55,25 @@ impl Mapping {
                 PIDFD_SELF,
                 vectors.as_ptr(),
                 vectors.len(),
-                advice,
+                MADV_GUARD_INSTALL,
                 0,
             )
         };
         usize::try_from(done) == Ok(parts.iter().map(Range::len).sum())
     }
+
+    /// Writes a zero to each page. `MADV_POPULATE_WRITE` would do, but for each one it takes a lock
+    /// that all carriers share. If this fails, the pages are backed when they are first used.
+    fn touch(&self, pages: &[Range<usize>]) {
+        let mut zeros = vec![0_u8; pages.len()];
+        let from = vector(zeros.as_mut_ptr().cast(), zeros.len());
+        let to: Vec<_> =
+            pages.iter().map(|page| vector(self.at(page), page.len().min(1))).collect();
+        // SAFETY: it writes only to this process, inside this mapping, where nothing is in use.
+        unsafe { libc::process_vm_writev(libc::getpid(), &from, 1, to.as_ptr(), to.len() as _, 0) };
+    }
+}
+
+fn vector(start: *mut libc::c_void, len: usize) -> libc::iovec {
+    libc::iovec { iov_base: start, iov_len: len }
 }
