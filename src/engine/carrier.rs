@@ -188,7 +188,7 @@ impl Carrier {
 
     #[cold]
     fn sort_by_lane(&self, task: Runnable) -> Option<Runnable> {
-        let lane = self.pool.quarantine.lane_of(task.origin.site);
+        let lane = self.pool.quarantine.lane_of(task.origin.site, self.station.lane());
         if lane == self.station.lane() || self.pool.is_closing() {
             return Some(task);
         }

@@ -10,7 +10,8 @@ use crate::shim::Lock;
 #[derive(Default)]
 pub(super) struct Quarantine {
     in_force: AtomicBool,
-    sites: Lock<Vec<Site>>,
+    /// Each with how many of its threads have started apart since the last [`set`](Self::set).
+    sites: Lock<Vec<(Site, u32)>>,
 }
 
 impl Quarantine {
@@ -19,13 +20,20 @@ impl Quarantine {
         self.in_force.load(Relaxed)
     }
 
-    pub(super) fn lane_of(&self, site: Option<Site>) -> Lane {
-        let listed = site.is_some_and(|site| self.sites.lock().contains(&site));
-        if listed { Lane::Isolation } else { Lane::General }
+    /// Where a thread belongs that a carrier of lane `here` is about to start.
+    pub(super) fn lane_of(&self, site: Option<Site>, here: Lane) -> Lane {
+        let mut sites = self.sites.lock();
+        let Some((_, starts)) = sites.iter_mut().find(|(listed, _)| Some(*listed) == site) else {
+            return Lane::General;
+        };
+        *starts = starts.saturating_add(u32::from(here == Lane::Isolation));
+        Lane::Isolation
     }
 
-    pub(super) fn set(&self, sites: Vec<Site>) {
+    /// Replaces the sites, and gives the previous ones with their counts of starts.
+    pub(super) fn set(&self, sites: Vec<Site>) -> Vec<(Site, u32)> {
         self.in_force.store(!sites.is_empty(), Relaxed);
-        *self.sites.lock() = sites;
+        let sites = sites.into_iter().map(|site| (site, 0)).collect();
+        std::mem::replace(&mut self.sites.lock(), sites)
     }
 }

@@ -16,6 +16,9 @@ use super::station::{Lane, Station};
 const STRIKES: u32 = 3;
 /// Its strikes are forgotten after this long without one.
 const PROBATION: Duration = Duration::from_secs(30);
+/// Or after this many of its threads have started apart without one. A very busy site collects
+/// strikes by bad luck, such as on the allocator's lock, and starting apart slows each thread.
+const ACQUITTAL: u32 = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Condition {
@@ -26,22 +29,29 @@ pub(super) enum Condition {
 
 #[derive(Default)]
 pub(super) struct Relief {
-    /// Each site's strikes, and when they expire.
-    strikes: HashMap<Site, (u32, Moment)>,
+    strikes: HashMap<Site, Strikes>,
+}
+
+#[derive(Default)]
+struct Strikes {
+    count: u32,
+    expiry: Moment,
+    starts_since: u32,
 }
 
 impl Relief {
     pub(super) fn blame(&mut self, site: Option<Site>, now: Moment) {
         if let Some(site) = site {
-            let (count, expiry) = self.strikes.entry(site).or_default();
-            (*count, *expiry) = (count.saturating_add(1), now + PROBATION);
+            let strikes = self.strikes.entry(site).or_default();
+            let count = strikes.count.saturating_add(1);
+            *strikes = Strikes { count, expiry: now + PROBATION, starts_since: 0 };
         }
     }
 
     /// When a site next comes out of isolation.
     pub(super) fn next_expiry(&self) -> Moment {
-        let isolated = self.strikes.values().filter(|(count, _)| *count >= STRIKES);
-        isolated.map(|(_, expiry)| *expiry).min().unwrap_or(Moment::NEVER)
+        let isolated = self.strikes.values().filter(|strikes| strikes.count >= STRIKES);
+        isolated.map(|strikes| strikes.expiry).min().unwrap_or(Moment::NEVER)
     }
 
     pub(super) fn rebalance(
@@ -50,15 +60,17 @@ impl Relief {
         carriers: &[(&Arc<Station>, Condition)],
         now: Moment,
     ) {
-        self.strikes.retain(|_, (_, expiry)| *expiry > now);
-        let isolated = self.strikes.iter().filter(|(_, (count, _))| *count >= STRIKES);
+        self.strikes.retain(|_, strikes| strikes.expiry > now && strikes.starts_since < ACQUITTAL);
+        let isolated = self.strikes.iter().filter(|(_, strikes)| strikes.count >= STRIKES);
         let mut isolated: Vec<Site> = isolated.map(|(site, _)| *site).collect();
         let has_isolation = || pool.stations().any(|station| station.serves(Lane::Isolation));
         if !isolated.is_empty() && !has_isolation() && !enlist(pool, Lane::Isolation) {
             isolated.clear();
         }
         let isolation_wanted = if isolated.is_empty() { 0 } else { pool.config.parallelism };
-        pool.quarantine.set(isolated);
+        for (site, starts) in pool.quarantine.set(isolated) {
+            self.strikes.entry(site).and_modify(|strikes| strikes.starts_since += starts);
+        }
         while isolation_wanted == 0
             && let Some(task) = pool::take(&pool.queue(Lane::Isolation).injector)
         {

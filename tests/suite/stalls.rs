@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Barrier, Mutex};
+use std::time::Duration;
 
 use loomlet::diagnostics::PinEvent;
 use loomlet::thread::{self, Builder, State};
@@ -146,6 +147,23 @@ fn a_site_that_keeps_blocking_is_kept_from_innocent_threads() {
     };
     let (offenders, innocents) = (names(offenders), names(innocents));
     assert!(offenders.is_disjoint(&innocents), "{offenders:?} and {innocents:?}");
+}
+
+#[test]
+fn a_busy_site_that_has_stopped_blocking_is_soon_back_among_the_rest() {
+    let runtime = quiet(1).build().unwrap();
+    let start = |pause| {
+        runtime.spawn(move || {
+            std::thread::sleep(pause);
+            carrier_name() == "loomlet-0"
+        })
+    };
+    assert!((0..200).any(|_| !start(20 * MILLI).join().unwrap()), "the site was never isolated");
+    let is_back = |_| {
+        let threads: Vec<_> = (0..1000).map(|_| start(Duration::ZERO)).collect();
+        threads.into_iter().map(|it| it.join().unwrap()).collect::<Vec<_>>().contains(&true)
+    };
+    assert!((0..200).any(is_back), "it is still apart after 200,000 innocent threads");
 }
 
 #[test]
