@@ -115,7 +115,7 @@ unsafe fn free_uncached(block: *mut u8, layout: Layout) {
     // SAFETY: promised by the caller, and this is the layout that `allocate` used.
     unsafe {
         if !class.is_some_and(|class| {
-            CACHE.with(|cache| cache.offload(class) && cache.push(class, block))
+            CACHE.with(|cache| (cache.offload(class) || cache.shed()) && cache.push(class, block))
         }) {
             alloc::dealloc(block, class.map_or(layout, layout_of));
         }
@@ -171,13 +171,20 @@ impl Cache {
         true
     }
 
+    /// Frees some blocks of every size, so that a past burst of one size cannot keep the cache.
+    fn shed(&self) -> bool {
+        (0..CLASSES).map(|class| self.release(class, BUNDLE)).sum::<usize>() > 0
+    }
+
+    /// Frees up to `limit` blocks of one size, and says how many.
+    fn release(&self, class: usize, limit: usize) -> usize {
+        // SAFETY: the block was allocated with its class's layout.
+        let free = |block: NonNull<u8>| unsafe { alloc::dealloc(block.as_ptr(), layout_of(class)) };
+        (0..limit).map_while(|_| self.pop(class)).map(free).count()
+    }
+
     fn empty(&self) {
-        for class in 0..CLASSES {
-            while let Some(block) = self.pop(class) {
-                // SAFETY: the block was allocated with its class's layout.
-                unsafe { alloc::dealloc(block.as_ptr(), layout_of(class)) };
-            }
-        }
+        (0..CLASSES).for_each(|class| _ = self.release(class, usize::MAX));
     }
 }
 

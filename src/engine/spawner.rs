@@ -94,18 +94,19 @@ impl Spawner {
         carried.or_else(|| ENTERED.try_with(|entered| entered.borrow().clone()).ok()?)
     }
 
-    /// Lends `f` the caller's runtime. On a carrier this touches no shared count.
+    /// Lends `f` the caller's runtime. Unless that was entered, this touches no shared count.
     #[inline(always)]
     #[track_caller]
     pub(super) fn with_current<R>(f: impl FnOnce(&Pool) -> R) -> R {
-        let held =
-            if Carrier::with(|carrier| carrier.is_some()) { None } else { Some(Self::current()) };
+        let is_carrier = Carrier::with(|carrier| carrier.is_some());
+        let entered = if is_carrier { None } else { Self::own() };
+        let outside = match &entered {
+            None if !is_carrier => Some(Self::default()),
+            entered => entered.as_ref(),
+        };
         Carrier::with(|carrier| {
-            f(held
-                .as_ref()
-                .map(|held| &held.0)
-                .or(carrier.map(|carrier| &carrier.pool))
-                .expect("one is present"))
+            let pool = outside.map(|outside| &outside.0).or(carrier.map(|carrier| &carrier.pool));
+            f(pool.expect("one is present"))
         })
     }
 
