@@ -26,6 +26,11 @@ pub fn sleep(duration: Duration) -> Result<(), Cancelled> {
     if duration.is_zero() {
         return Ok(());
     }
+    sleep_until(until)
+}
+
+#[inline]
+pub(crate) fn sleep_until(until: Moment) -> Result<(), Cancelled> {
     loop {
         park(WaitKind::Sleep.wait().until(until))?;
         // If a deadline has passed too, the earlier of the two decides, however late this runs.

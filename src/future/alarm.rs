@@ -5,88 +5,133 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, Thread};
 
+use crossbeam_utils::CachePadded;
 use once_cell::sync::OnceCell;
 
-use super::chain::Chain;
-use super::ends::Upstream;
-use super::stage::Outcome;
-use crate::engine::{self, Moment, Plan, Spawner};
-use crate::error::CancelReason;
+use crate::engine::{self, Handle, Moment, Plan, Site, Spawner, Start};
+use crate::error::Cancelled;
 use crate::shim::Lock;
+use crate::time::sleep_until;
 
-static CLOCK: OnceCell<Thread> = OnceCell::new();
-static ALARMS: Lock<Alarms> =
-    Lock::new(Alarms { set: BTreeMap::new(), issued: 0, next_look: Moment::NEVER });
+/// Each OS thread sets its alarms on one of this many dials, so that few share a lock.
+const DIAL_COUNT: usize = 16;
 
-struct Alarms {
-    set: BTreeMap<Key, Alarm>,
+static DIALS: [CachePadded<Lock<Dial>>; DIAL_COUNT] =
+    [const { CachePadded::new(Lock::new(Dial::new())) }; DIAL_COUNT];
+
+thread_local! {
+    static OWN_DIAL: &'static Lock<Dial> = {
+        static TAKEN: AtomicUsize = AtomicUsize::new(0);
+        &DIALS[TAKEN.fetch_add(1, Relaxed) % DIAL_COUNT]
+    };
+}
+
+/// What an alarm sets off.
+pub(super) trait Bell: Send + Sync {
+    /// Called on a new thread: when the time is up, or with the reason why it cannot be awaited.
+    fn ring(&self, outcome: Result<(), Cancelled>);
+}
+
+/// A bell that will ring, unless this is dropped first.
+pub(super) struct Alarm(Keeper);
+
+enum Keeper {
+    Dial(&'static Lock<Dial>, Key),
+    /// On a virtual clock, or if the OS gives no thread.
+    Thread(Handle<()>),
+}
+
+type Key = (Moment, u64);
+
+struct Dial {
+    set: BTreeMap<Key, (Arc<dyn Bell>, Site, Spawner)>,
     issued: u64,
-    /// The clock thread looks at the alarms again by then.
+    /// The clock thread looks at this dial again by then.
     next_look: Moment,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Key(Moment, u64);
-
-struct Alarm {
-    chain: Chain,
-    outcome: Outcome,
-    runtime: Spawner,
-}
-
-/// The thread that keeps alarms.
-#[derive(Clone, Copy)]
-pub(super) struct Clock(&'static Thread);
-
-impl Clock {
-    /// There is none on a virtual clock, or if the OS gives no thread.
-    pub(super) fn get() -> Option<Self> {
-        if engine::is_simulated() {
-            return None;
-        }
-        let start = || crate::platform::start_thread("loomlet-alarms", keep_time);
-        CLOCK.get_or_try_init(|| start().map(|clock| clock.thread().clone())).ok().map(Self)
-    }
-
-    /// Gives `chain` its outcome at `due`, on a new thread of the caller's runtime. Cancelling the
-    /// chain removes the alarm.
+impl Alarm {
+    /// Rings `bell` at `due`, on the caller's runtime.
     #[track_caller]
-    pub(super) fn set(self, due: Moment, chain: Chain, outcome: Outcome) {
-        let alarm = Alarm { chain: chain.clone(), outcome, runtime: Spawner::current() };
-        let mut alarms = ALARMS.lock();
-        alarms.issued += 1;
-        let (key, is_sooner) = (Key(due, alarms.issued), due < alarms.next_look);
-        alarms.set.insert(key, alarm);
-        alarms.next_look = alarms.next_look.min(due);
-        drop(alarms);
+    pub(super) fn set(due: Moment, site: Site, bell: Arc<dyn Bell>) -> Self {
+        let Some(clock) = clock() else {
+            let wait = move |start: Start| bell.ring(start.and_then(|()| sleep_until(due)));
+            let (thread, handle) = plan(site).joinable(wait);
+            thread.start();
+            return Self(Keeper::Thread(handle));
+        };
+        let (own, runtime) = (OWN_DIAL.with(|own| *own), Spawner::current());
+        let mut dial = own.lock();
+        dial.issued += 1;
+        let (key, is_sooner) = ((due, dial.issued), due < dial.next_look);
+        dial.set.insert(key, (bell, site, runtime));
+        dial.next_look = dial.next_look.min(due);
+        drop(dial);
         if is_sooner {
-            self.0.unpark();
+            clock.unpark();
         }
-        chain.set_upstream(Arc::new(key));
+        Self(Keeper::Dial(own, key))
     }
 }
 
-impl Upstream for Key {
-    fn cancel(&self, _: CancelReason) {
-        let alarm = ALARMS.lock().set.remove(self);
-        drop(alarm);
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        match &self.0 {
+            Keeper::Dial(dial, key) => {
+                let removed = dial.lock().set.remove(key);
+                drop(removed);
+            }
+            Keeper::Thread(handle) => handle.task().cancel(),
+        }
     }
+}
+
+impl Dial {
+    const fn new() -> Self {
+        Self { set: BTreeMap::new(), issued: 0, next_look: Moment::NEVER }
+    }
+
+    fn first_due(&self) -> Moment {
+        self.set.first_key_value().map_or(Moment::NEVER, |((due, _), _)| *due)
+    }
+}
+
+fn plan(site: Site) -> Plan {
+    Plan { inherits_locals: false, ..Plan::at(site) }
+}
+
+fn clock() -> Option<&'static Thread> {
+    static CLOCK: OnceCell<Thread> = OnceCell::new();
+    let start = || crate::platform::start_thread("loomlet-alarms", keep_time);
+    let running = || CLOCK.get_or_try_init(|| start().map(|clock| clock.thread().clone())).ok();
+    (!engine::is_simulated()).then(running)?
 }
 
 fn keep_time() {
     loop {
-        let mut alarms = ALARMS.lock();
-        let due = alarms.set.first_key_value().map_or(Moment::NEVER, |(key, _)| key.0);
-        alarms.next_look = due;
-        let ringing = if due.has_passed() { alarms.set.pop_first() } else { None };
-        drop(alarms);
-        match ringing {
-            Some((_, Alarm { chain, outcome, runtime })) => {
-                Plan::at(chain.site()).detached(|_| chain.resume(outcome)).start_on(&runtime);
+        let next_look = DIALS.iter().map(|dial| look_at(dial)).fold(Moment::NEVER, Moment::min);
+        next_look.remaining().map_or_else(thread::park, thread::park_timeout);
+    }
+}
+
+/// Rings what is due, and says when to look again. A look stays planned even if its alarm is gone:
+/// otherwise every timeout of a program that has one at a time would wake the clock thread.
+fn look_at(dial: &Lock<Dial>) -> Moment {
+    let now = Moment::now();
+    loop {
+        let mut dial = dial.lock();
+        let due = dial.first_due();
+        let Some((_, (bell, site, runtime))) = (due <= now).then(|| dial.set.pop_first()).flatten()
+        else {
+            if dial.next_look <= now {
+                dial.next_look = due;
             }
-            None => due.remaining().map_or_else(thread::park, thread::park_timeout),
-        }
+            return dial.next_look;
+        };
+        drop(dial);
+        plan(site).detached(move |_| bell.ring(Ok(()))).start_on(&runtime);
     }
 }

@@ -1,13 +1,13 @@
-//! Futures made of several, and timeouts, which are races against a timer.
+//! Futures made of several, and timeouts.
 
 use std::panic::Location;
 use std::time::Duration;
 
-use super::alarm::Clock;
 use super::chain::Chain;
 use super::gather::{Outcomes, Rule};
 use super::handle::{Hold, VCompletableFuture};
 use super::stage::{Outcome, discard, erased, typed};
+use super::timeout;
 use crate::engine::{Moment, Site};
 use crate::error::{CancelReason, Error};
 
@@ -142,33 +142,25 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     #[track_caller]
     #[doc(alias = "orTimeout")]
     pub fn or_timeout(self, limit: Duration) -> VCompletableFuture<T> {
-        self.or_after(limit, Err(Error::Cancelled(CancelReason::Deadline.into())))
+        self.or_after(limit, None)
     }
 
     /// Like [`or_timeout`](Self::or_timeout), but gives `fallback` when the time is up.
     #[track_caller]
     #[doc(alias = "completeOnTimeout")]
     pub fn complete_on_timeout(self, fallback: T, limit: Duration) -> VCompletableFuture<T> {
-        self.or_after(limit, Ok(fallback))
+        self.or_after(limit, Some(erased(Ok(fallback))))
     }
 
     #[track_caller]
-    fn or_after(self, limit: Duration, outcome: Result<T, Error>) -> VCompletableFuture<T> {
+    fn or_after(self, limit: Duration, fallback: Option<Outcome>) -> VCompletableFuture<T> {
         let deadline = Moment::after(limit);
         if self.is_done() || deadline == Moment::NEVER {
             return VCompletableFuture::of(self.into_chain());
         }
-        let (site, rule) = (Location::caller(), Rule { reason: CancelReason::Deadline, ..FIRST });
-        if let Some(clock) = Clock::get() {
-            let [timer, claim] = Chain::new(site);
-            let race = self.with(VCompletableFuture::<T>::of(claim), rule);
-            clock.set(deadline, timer, erased(outcome));
-            return race;
-        }
-        let (thread, timer) = VCompletableFuture::timer(site, deadline, || outcome);
-        let race = self.with(timer, rule);
-        thread.start();
-        race
+        let (venue, site) = (self.take_venue(), Location::caller());
+        VCompletableFuture::of(timeout::limit(self.into_chain(), deadline, fallback, site))
+            .at(venue)
     }
 
     /// Gathers two futures, and keeps this one's wish for where the next stage runs.

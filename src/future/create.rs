@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::chain::Chain;
 use super::handle::VCompletableFuture;
 use super::stage::{Step, erased};
-use crate::engine::{self, Bindings, Moment, Plan, Site, Start, Unstarted};
+use crate::engine::{self, Bindings, Moment, Plan, Start, Unstarted};
 use crate::error::{BoxError, Error};
-use crate::lowlevel::{WaitKind, park};
+use crate::time::sleep_until;
 
 impl<T: Send + 'static> VCompletableFuture<T> {
     /// A future that has this value already.
@@ -53,21 +53,8 @@ impl<T: Send + 'static> VCompletableFuture<T> {
         f: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
     ) -> Self {
         let start = Moment::after(delay);
-        let (thread, future) = Self::timer(Location::caller(), start, || f().map_err(Error::new));
-        thread.start();
-        future
-    }
-
-    /// Makes a thread that runs `f` at `start`. It ends early if the future is cancelled.
-    pub(super) fn timer(
-        site: Site,
-        start: Moment,
-        f: impl FnOnce() -> Result<T, Error> + Send + 'static,
-    ) -> (Unstarted, Self) {
-        Self::prepare(Plan::at(site), (), move || {
-            while !start.has_passed() {
-                park(WaitKind::Sleep.wait().until(start))?;
-            }
+        Self::supply_async(move || {
+            sleep_until(start)?;
             engine::check()?;
             f()
         })

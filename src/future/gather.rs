@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use super::chain::Chain;
 use super::ends::{Consumer, Sink, Upstream};
-use super::stage::{Outcome, discard};
-use super::trampoline::contain;
+use super::stage::{Outcome, discard, let_go};
 use crate::engine::Site;
 use crate::error::CancelReason;
 use crate::shim::Lock;
-use crate::unhandled::report;
 
 /// How the outcomes of several inputs make one.
 pub(super) struct Rule {
@@ -50,23 +48,23 @@ impl Rule {
     /// A chain that gets the outcome which this rule makes of `inputs`.
     pub(super) fn gather(self, site: Site, inputs: impl Iterator<Item = Chain>) -> Chain {
         let ([output, claim], size) = (Chain::new(site), inputs.size_hint().0);
-        let state = State {
-            output: Some(output),
-            inputs: Vec::with_capacity(size),
-            outcomes: Vec::with_capacity(size),
-            ..State::default()
-        };
+        let state =
+            State { output: Some(output), outcomes: Vec::with_capacity(size), ..State::default() };
         let gather = Arc::new(Gather { rule: self, site, state: Lock::new(state) });
 
         let mut count = 0;
         for (index, input) in inputs.enumerate() {
-            input.deliver_to(|| Consumer::Sink(gather.clone(), index));
             count += 1;
+            if let Some(outcome) = input.read() {
+                gather.arrive(index, outcome, input.site());
+                continue;
+            }
+            input.deliver_to(|| Consumer::Sink(gather.clone(), index));
             let mut state = gather.state.lock();
             if state.output.is_some() {
-                let mut input = Some(input);
-                let is_out = state.outcomes.get(index).is_none_or(Option::is_none);
-                state.inputs.push(input.take_if(|_| is_out));
+                if state.outcomes.get(index).is_none_or(Option::is_none) {
+                    put(&mut state.inputs, index, input);
+                }
                 drop(state);
             } else {
                 drop(state);
@@ -83,6 +81,17 @@ impl Rule {
             claim.set_upstream(gather);
         }
         claim
+    }
+}
+
+#[inline]
+fn put<T>(places: &mut Vec<Option<T>>, index: usize, value: T) {
+    while places.len() < index {
+        places.push(None);
+    }
+    match places.get_mut(index) {
+        Some(place) => *place = Some(value),
+        None => places.push(Some(value)),
     }
 }
 
@@ -111,16 +120,11 @@ impl Gather {
     }
 
     fn let_go(&self, unread: Outcome, site: Site) {
-        match unread {
-            Err(error) if !self.rule.forgives => report(&error, site),
-            Err(_) => discard(unread, site),
-            Ok(value) => contain(|| drop(value)),
-        }
+        if self.rule.forgives { discard(unread, site) } else { let_go(unread, site) }
     }
-}
 
-impl Sink for Gather {
-    fn accept(self: Arc<Self>, index: usize, outcome: Outcome, site: Site) {
+    #[inline]
+    fn arrive(&self, index: usize, outcome: Outcome, site: Site) {
         let _input;
         let mut state = self.state.lock();
         _input = state.inputs.get_mut(index).and_then(Option::take);
@@ -133,16 +137,19 @@ impl Sink for Gather {
         if (self.rule.decides)(&outcome) {
             decisive = Some(outcome);
         } else {
-            if state.outcomes.len() <= index {
-                state.outcomes.resize_with(index + 1, || None);
-            }
-            state.outcomes[index] = Some(outcome);
+            put(&mut state.outcomes, index, outcome);
             state.earliest.get_or_insert(index);
         }
         if decisive.is_some() || state.is_complete() {
             let state = take(&mut *{ state });
             self.conclude(state, decisive, self.rule.reason);
         }
+    }
+}
+
+impl Sink for Gather {
+    fn accept(self: Arc<Self>, index: usize, outcome: Outcome, site: Site) {
+        self.arrive(index, outcome, site);
     }
 }
 

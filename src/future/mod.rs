@@ -17,6 +17,7 @@ mod shared;
 mod stage;
 mod state;
 mod then;
+mod timeout;
 mod trampoline;
 
 pub use block_on::{BlockingIter, block_on, block_on_stream};

@@ -23,6 +23,14 @@ pub(super) fn typed<T: Any>(outcome: Outcome) -> Result<T, Error> {
     outcome.map(Parcel::take).map_err(|error| *error)
 }
 
+/// Drops an outcome that nobody will read. Its failure goes to the hook.
+pub(super) fn let_go(outcome: Outcome, site: Site) {
+    match outcome {
+        Err(error) => report(&error, site),
+        Ok(value) => contain(|| drop(value)),
+    }
+}
+
 /// Drops an outcome that is no longer wanted. An error may only echo a cancel, but a panic is news.
 #[cold]
 pub(super) fn discard(outcome: Outcome, site: Site) {

@@ -251,6 +251,14 @@ impl State {
         self.stages.is_empty() && matches!(self.consumer, Consumer::Nobody)
     }
 
+    /// Whether finishing takes no more than keeping the outcome and waking the handle.
+    #[inline]
+    fn is_only_awaited(&self) -> bool {
+        let is_plain =
+            matches!((&self.source, &self.consumer), (Source::Runner, Consumer::Handle(_)));
+        is_plain && self.status == FutureState::Pending && self.stages.is_empty()
+    }
+
     /// Records the end, and gives the consumer to notify, with the outcome unless that stays here.
     #[inline(always)]
     fn conclude(&mut self, outcome: Outcome) -> (Consumer, Option<Outcome>) {

@@ -19,7 +19,14 @@ impl Chain {
     /// Runs the stages, with the source's outcome. The caller becomes the runner.
     #[inline]
     pub(in crate::future) fn resume(self, outcome: Outcome) {
-        self.begin(|| outcome.into());
+        let mut state = self.lock();
+        if !state.is_only_awaited() {
+            drop(state);
+            return self.begin(|| outcome.into());
+        }
+        let (consumer, outcome) = state.conclude(outcome);
+        drop(state);
+        contain(|| consumer.notify(outcome, self.site()));
     }
 
     /// Runs `first` in the chain's region, and then the stages. The caller becomes the runner.

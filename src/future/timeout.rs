@@ -1,0 +1,75 @@
+//! A race between a chain and an alarm.
+
+use std::sync::Arc;
+
+use super::alarm::{Alarm, Bell};
+use super::chain::Chain;
+use super::ends::{Consumer, Sink, Upstream};
+use super::stage::{Outcome, let_go};
+use super::trampoline::contain;
+use crate::engine::{Moment, Site};
+use crate::error::{CancelReason, Cancelled, Error};
+use crate::shim::Lock;
+
+/// Whoever takes the race decides it: the input, the alarm, or a cancel of the output.
+struct Timeout(Lock<Option<Race>>);
+
+struct Race {
+    input: Chain,
+    output: Chain,
+    /// What the output gets when the time is up, if not a timeout error.
+    fallback: Option<Outcome>,
+    alarm: Option<Alarm>,
+}
+
+/// A chain that gets the outcome of `input`, if that comes by `due`.
+#[track_caller]
+pub(super) fn limit(input: Chain, due: Moment, fallback: Option<Outcome>, site: Site) -> Chain {
+    let [output, claim] = Chain::new(site);
+    let race = Race { input: input.clone(), output, fallback, alarm: None };
+    let timeout = Arc::new(Timeout(Lock::new(Some(race))));
+    let mut alarm = Some(Alarm::set(due, site, timeout.clone()));
+    if let Some(race) = &mut *timeout.0.lock() {
+        race.alarm = alarm.take();
+    }
+    input.deliver_to(|| Consumer::Sink(timeout.clone(), 0));
+    claim.set_upstream(timeout);
+    claim
+}
+
+impl Timeout {
+    /// Takes the race, with its alarm stopped.
+    fn decide(&self) -> Option<Race> {
+        let race = self.0.lock().take();
+        race.map(|race| Race { alarm: None, ..race })
+    }
+}
+
+impl Sink for Timeout {
+    fn accept(self: Arc<Self>, _: usize, outcome: Outcome, site: Site) {
+        let Some(Race { output, fallback, .. }) = self.decide() else {
+            return let_go(outcome, site);
+        };
+        contain(|| drop(fallback));
+        output.resume(outcome);
+    }
+}
+
+impl Bell for Timeout {
+    fn ring(&self, waited: Result<(), Cancelled>) {
+        let Some(Race { input, output, mut fallback, .. }) = self.decide() else { return };
+        let reason = waited.err().map_or(CancelReason::Deadline, |cancelled| cancelled.reason());
+        input.cancel(reason);
+        let outcome = fallback.take_if(|_| waited.is_ok());
+        contain(|| drop(fallback));
+        output.resume(outcome.unwrap_or_else(|| Err(Box::new(Error::Cancelled(reason.into())))));
+    }
+}
+
+impl Upstream for Timeout {
+    fn cancel(&self, reason: CancelReason) {
+        if let Some(race) = self.decide() {
+            race.input.cancel(reason);
+        }
+    }
+}
