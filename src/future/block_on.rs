@@ -12,7 +12,7 @@ use crate::error::Cancelled;
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{AcqRel, Acquire};
-use crate::thread::yield_now;
+use crate::thread::{is_virtual, yield_now};
 
 /// Runs any future to its end on the calling thread, and parks whenever it is pending. The future
 /// may borrow, need not be `Send`, and may itself make calls that wait.
@@ -109,9 +109,9 @@ impl Blocker {
             {
                 return Ok(output);
             }
-            // A future that has woken itself wants to let others run.
+            // A future that has woken itself wants to let others run. The OS sees to that for its own.
             if self.is_woken.load(Acquire) {
-                yield_now()?;
+                if is_virtual() { yield_now()? } else { checkpoint()? }
             }
             while !self.is_woken.swap(false, AcqRel) {
                 park(WaitKind::Future.wait())?;
