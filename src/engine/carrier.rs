@@ -14,6 +14,7 @@ use super::placement::{Families, Turn};
 use super::pool::{self, Pool};
 use super::record::Records;
 use super::run_queue::RunQueue;
+use super::standby::Standby;
 use super::station::{Activity, Lane, Station};
 use super::task::Runnable;
 use crate::shim::thread_local;
@@ -36,6 +37,7 @@ pub(super) struct Carrier {
     /// Whether the queues that other OS threads fill held anything at the last chores.
     pub(super) was_sent_work: Cell<bool>,
     pub(super) departures: Departures,
+    pub(super) standby: Standby,
     pub(super) station: Arc<Station>,
     pub(super) pool: Arc<Pool>,
     /// Newest first, so that a tree of forks is walked depth first.
@@ -53,6 +55,7 @@ impl Carrier {
             newcomer: Cell::new(None),
             was_sent_work: Cell::new(false),
             departures: Departures::default(),
+            standby: Standby::default(),
             station,
             pool,
             deque,

@@ -48,12 +48,14 @@ macro_rules! homes {
 }
 homes!(HOME LATE_1 LATE_2 LATE_3 LATE_4 LATE_5 LATE_6 LATE_7);
 
-/// Why a virtual thread gives up its carrier: to park until a moment, or to yield.
+/// Why a virtual thread gives up its carrier: to park until a moment, to yield, or for good.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Suspend(pub(super) Moment);
 
 impl Suspend {
     pub(super) const YIELD: Self = Self(Moment(0));
+    /// The thread has ended, and its fiber [stands by](super::standby) for another.
+    pub(super) const STAND_BY: Self = Self(Moment(1));
 }
 
 /// Why its carrier resumes it.

@@ -44,8 +44,14 @@ pub(super) fn new(stack: Stack, usage: Use, slot: u32, first: Runnable) -> Fiber
             while let Some(task) = next {
                 live(carrier, task, Berth { yielder, record, slot, bounds, usage });
                 next = if usage == Use::Default { carrier.successor() } else { None };
+                if next.is_none() {
+                    record.vacate();
+                    if usage == Use::Default {
+                        next =
+                            carrier.standby.wait(slot, || _ = yielder.suspend(Suspend::STAND_BY));
+                    }
+                }
             }
-            record.vacate();
         });
     })
 }

@@ -32,6 +32,7 @@ impl Scheduler<'_> {
     #[inline(never)]
     pub(super) fn idle(&mut self) -> bool {
         let (pool, station) = (&self.carrier.pool, &self.carrier.station);
+        self.dismiss_standby();
         if let Some(stranded) = self.fibers.take_stranded() {
             station.dealt.push(stranded);
             return true;

@@ -47,6 +47,7 @@ mod quarantine;
 mod scheduler;
 mod simulation;
 mod staff;
+mod standby;
 mod station;
 mod thief;
 

@@ -73,13 +73,13 @@ impl<'a> Scheduler<'a> {
         }
         loop {
             let next = if !carrier.begin_turn() {
-                self.do_chores().and_then(|oldest| self.fibers.launch(oldest))
+                self.do_chores().and_then(|oldest| self.launch(oldest))
             } else if !carrier.is_unstarted_turn()
                 && let Some(slot) = self.next_in_line()
             {
                 Some(slot)
             } else if let Some(task) = self.unstarted_unless_mail() {
-                self.fibers.launch(task)
+                self.launch(task)
             } else if let Some(slot) = self.next_started() {
                 Some(slot)
             } else if carrier.departures.flush() || self.idle() {
@@ -90,6 +90,26 @@ impl<'a> Scheduler<'a> {
             if let Some(slot) = next {
                 self.resume(slot);
             }
+        }
+    }
+
+    /// Gives a thread a fiber, and returns the slot to resume. `None` means that it must wait.
+    #[inline]
+    pub(super) fn launch(&mut self, task: Runnable) -> Option<u32> {
+        let standby = &self.carrier.standby;
+        let slot = if task.stack_size().is_none() { standby.pop() } else { None };
+        if slot.is_none() {
+            return self.fibers.launch(task);
+        }
+        standby.hand(task);
+        slot
+    }
+
+    /// Ends the fibers that stand by, so that each one left has a thread.
+    pub(super) fn dismiss_standby(&mut self) {
+        while let Some(slot) = self.carrier.standby.pop() {
+            self.fibers.resume(slot, Resume::Run);
+            self.retire(slot);
         }
     }
 
@@ -139,6 +159,8 @@ impl<'a> Scheduler<'a> {
             }) {
                 self.begin_yield_round();
             }
+        } else if suspend == Suspend::STAND_BY {
+            self.timers.set(slot, Moment::NEVER);
         } else {
             self.timers.set(slot, suspend.0);
             RunQueue::with(|queue| queue.park(slot));
@@ -213,6 +235,7 @@ impl<'a> Scheduler<'a> {
     /// Answers requests for a dump, a batch of threads at a time.
     #[cold]
     fn show_stacks(&mut self) {
+        self.dismiss_standby();
         let lease = &self.carrier.lease;
         for request in lease.requests.take() {
             let from = request.0.lock().next_slot;
@@ -308,6 +331,7 @@ impl<'a> Scheduler<'a> {
     /// Gives back the memory that a burst left behind.
     #[cold]
     fn trim(&mut self, now: Moment) {
+        self.dismiss_standby();
         if !self.fibers.trim() {
             return;
         }

@@ -67,7 +67,7 @@ impl Scheduler<'_> {
             let choice = random.u64(..choices as u64) as usize;
             let slot = match choice.checked_sub(unstarted.len()) {
                 Some(index) => RunQueue::with(|queue| queue.ready.swap_remove_back(index)),
-                None => self.fibers.launch(unstarted.swap_remove(choice)),
+                None => self.launch(unstarted.swap_remove(choice)),
             };
             if let Some(slot) = slot {
                 self.resume(slot);
@@ -101,6 +101,7 @@ impl Scheduler<'_> {
     /// Waits for the outside world, which may send the first thread or ask for a dump. Returns false
     /// when the carrier should leave.
     fn stand_still(&mut self, pool: &Pool, standstill: &Standstill) -> bool {
+        self.dismiss_standby();
         if pool.is_closing() && self.try_to_leave() {
             return false;
         }
