@@ -111,8 +111,8 @@ impl Crew {
     }
 
     #[inline]
-    pub(super) fn into_panic(self) -> Option<Payload> {
-        self.panic.into_inner()
+    pub(super) fn take_panic(&mut self) -> Option<Payload> {
+        self.panic.get_mut().take()
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) struct Group<'scope, 'env: 'scope, S: 'env> {
 impl<'env, S: 'env> Group<'_, 'env, S> {
     /// Runs `body` in a new region, then waits for every member. The first panic, the body's or a
     /// member's, cancels them all and is resumed after that wait.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn run<R>(
         state: &S,
@@ -46,10 +46,13 @@ impl<'env, S: 'env> Group<'_, 'env, S> {
         deadline: Moment,
         body: impl for<'scope> FnOnce(&'scope Group<'scope, 'env, S>) -> R,
     ) -> R {
-        Spawner::with_current(|pool| Self::run_on(pool, state, name, deadline, body))
+        Spawner::with_current(
+            #[inline(always)]
+            |pool| Self::run_on(pool, state, name, deadline, body),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_on<R>(
         pool: &Pool,
         state: &S,
@@ -57,36 +60,45 @@ impl<'env, S: 'env> Group<'_, 'env, S> {
         deadline: Moment,
         body: impl for<'scope> FnOnce(&'scope Group<'scope, 'env, S>) -> R,
     ) -> R {
-        Context::with(|owner| {
-            let crew = Crew::new(name, owner.task().id, owner.lineage());
-            // SAFETY: the regions are new and stay in this frame. Both are unlinked below,
-            // once no member is left to link them.
-            unsafe {
-                crew.body.attach(Some(owner.region()), owner.address, deadline);
-                crew.members.attach(Some(&crew.body), Address::NOBODY, Moment::NEVER);
-            }
-            let group = Group { state, crew: &crew, pool, _lifetimes: PhantomData };
-            let result = owner.run_in(&crew.body, false, || {
-                let result = catch(|| body(&group)).map_err(|panic| crew.record_panic(panic));
-                never_unwinding(
+        Context::with(
+            #[inline(always)]
+            |owner| {
+                let mut crew = Crew::new(name, owner.task().id, owner.lineage());
+                // SAFETY: the regions are new and stay in this frame. Both are unlinked below,
+                // once no member is left to link them.
+                unsafe {
+                    crew.body.attach(Some(owner.region()), owner.address, deadline);
+                    crew.members.attach(Some(&crew.body), Address::NOBODY, Moment::NEVER);
+                }
+                let group = Group { state, crew: &crew, pool, _lifetimes: PhantomData };
+                let result = owner.run_in(
+                    &crew.body,
+                    false,
                     #[inline(always)]
                     || {
-                        while !crew.count.is_zero() && !crew.count.watch() {
-                            park_shielded(WaitKind::Scope.wait().on_thread(&|| crew.id));
-                        }
+                        let result =
+                            catch(|| body(&group)).map_err(|panic| crew.record_panic(panic));
+                        never_unwinding(
+                            #[inline(always)]
+                            || {
+                                while !crew.count.is_zero() && !crew.count.watch() {
+                                    park_shielded(WaitKind::Scope.wait().on_thread(&|| crew.id));
+                                }
+                            },
+                        );
+                        crew.disband();
+                        result
                     },
                 );
-                crew.disband();
-                result
-            });
-            match (crew.into_panic(), result) {
-                (None, Ok(result)) => result,
-                (panic, result) => {
-                    drop(result);
-                    resume_unwind(panic.expect("the body's panic was recorded"))
+                match (crew.take_panic(), result) {
+                    (None, Ok(result)) => result,
+                    (panic, result) => {
+                        drop(result);
+                        resume_unwind(panic.expect("the body's panic was recorded"))
+                    }
                 }
-            }
-        })
+            },
+        )
     }
 }
 
@@ -108,7 +120,7 @@ impl Spawner {
 
 impl<'scope, S> Group<'scope, '_, S> {
     /// Makes a member. The group does not end before it has been started, or dropped, and has run.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prepare<T: Send + 'scope>(
         &self,
         site: Site,
@@ -123,13 +135,13 @@ impl<'scope, S> Group<'scope, '_, S> {
                     .extras(maker, self.crew.name.clone()),
             )
         });
+        self.crew.enrol(self.pool.config.parallelism);
         let origin = Origin {
             site: Some(site),
             family: self.crew.id,
             crew: Some(NonNull::from(self.crew)),
             extras,
         };
-        self.crew.enrol(self.pool.config.parallelism);
         // SAFETY: it is counted in, so `run` waits for it within `'scope`, which binds the handle too.
         let (task, handle) = unsafe { Runnable::borrowing(origin, job) };
         (Unstarted(Some(task)), Member { handle, _scope: PhantomData })

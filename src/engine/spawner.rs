@@ -104,10 +104,14 @@ impl Spawner {
             None if !is_carrier => Some(Self::default()),
             entered => entered.as_ref(),
         };
-        Carrier::with(|carrier| {
-            let pool = outside.map(|outside| &outside.0).or(carrier.map(|carrier| &carrier.pool));
-            f(pool.expect("one is present"))
-        })
+        Carrier::with(
+            #[inline(always)]
+            |carrier| {
+                let pool =
+                    outside.map(|outside| &outside.0).or(carrier.map(|carrier| &carrier.pool));
+                f(pool.expect("one is present"))
+            },
+        )
     }
 
     /// Whether the caller's runtime refuses new threads.

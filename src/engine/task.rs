@@ -283,7 +283,7 @@ impl Runnable {
     /// # Safety
     ///
     /// The caller upholds invariant 3.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn borrowing<F, T>(origin: Origin, job: F) -> (Self, Handle<T>)
     where
         F: FnOnce(Start) -> T + Send,
@@ -295,7 +295,7 @@ impl Runnable {
         (runnable, Handle { task, output, _owns: PhantomData })
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn allocate<F, T>(origin: Origin, job: F, state: usize) -> (Self, NonNull<Option<T>>)
     where
         F: FnOnce(Start) -> T + Send,

@@ -68,10 +68,10 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
     }
 
     /// Runs a scope to its end.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) fn run<'env, R>(
-        self,
+        &mut self,
         options: Options,
         body: impl for<'scope> FnOnce(&'scope Group<'scope, 'env, E, X>) -> Result<R, E>,
     ) -> Result<R, E>
@@ -80,11 +80,11 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
         X: 'env,
     {
         let deadline = options.timeout.map_or(Moment::NEVER, Moment::after);
-        let result = Group::run(&self, options.name, deadline, |group| {
+        let result = Group::run(&*self, options.name, deadline, |group| {
             body(group).map_err(|error| body_failed(group, error))
         });
-        let Findings { first_error, cut_short, .. } = self.findings.into_inner();
-        match (first_error, result, cut_short) {
+        let Findings { first_error, cut_short, .. } = self.findings.get_mut();
+        match (first_error.take(), result, *cut_short) {
             (Some(error), ..) | (None, Err(Some(error)), _) => Err(error),
             (None, Ok(_), Some(cancelled)) => Err(cancelled.into()),
             (None, Ok(value), None) => Ok(value),
