@@ -8,9 +8,10 @@
 //!    put back, by a guard that cannot be forgotten, before the call that set it returns.
 #![allow(unsafe_code)]
 
-use std::cell::{Cell, OnceCell};
+mod os_thread;
+
+use std::cell::Cell;
 use std::ptr::{self, NonNull};
-use std::rc::Rc;
 
 use corosensei::Yielder;
 
@@ -21,13 +22,12 @@ use super::errands::Errands;
 use super::host::Lease;
 use super::locals::Locals;
 use super::mailbox::Parker;
-use super::record::{Identity, Names, Record, Records};
-use super::recycler::GuestCache;
+use super::record::{Record, Records};
 use super::region::Region;
-use super::task::{Extras, Origin, Runnable, TaskRef};
+use super::task::TaskRef;
 use crate::error::{catch, discard_panic};
 use crate::platform::Bounds;
-use crate::shim::{LocalKey, thread_local};
+use crate::shim::thread_local;
 
 /// How many calls that could have waited a thread may make before it yields.
 pub(super) const BUDGET: u32 = 128;
@@ -37,16 +37,6 @@ static NO_BINDINGS: Bindings = Bindings::new();
 thread_local! {
     static CURRENT: Cell<*const Context> = const { Cell::new(ptr::null()) };
 }
-
-macro_rules! homes {
-    ($($name:ident)*) => {
-        thread_local!($(static $name: Home = const { Home(OnceCell::new()) };)*);
-        /// Where an OS thread keeps its context. The first serves until its thread-locals are being
-        /// destroyed. Each of the rest serves one destructor that comes after that.
-        static HOMES: &[&LocalKey<Home>] = &[$(&$name),*];
-    };
-}
-homes!(HOME LATE_1 LATE_2 LATE_3 LATE_4 LATE_5 LATE_6 LATE_7);
 
 /// Why a virtual thread gives up its carrier: to park until a moment, to yield, or for good.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -147,7 +137,7 @@ impl Context {
     #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
         if CURRENT.get().is_null() {
-            OsThread::adopt();
+            os_thread::adopt();
         }
         // SAFETY: invariants 1 and 2.
         f(unsafe { &*CURRENT.get() })
@@ -329,84 +319,5 @@ impl Bindings {
             let _restore = Restore::set(&context.bindings, self.into());
             f()
         })
-    }
-}
-
-/// The context of a thread that is not virtual.
-struct OsThread {
-    context: Context,
-    task: Option<Runnable>,
-    _pinned_task: Rc<TaskRef>,
-    _cache: GuestCache,
-}
-
-struct Home(OnceCell<Rc<OsThread>>);
-
-impl Drop for Home {
-    /// `process::exit` destroys thread-locals in the midst of a call. If that call is in a region,
-    /// other threads may be too, and they look up to the thread's own.
-    fn drop(&mut self) {
-        let is_in_use = |thread: &Rc<OsThread>| {
-            !ptr::eq(thread.context.region(), &thread.context.task().region)
-        };
-        std::mem::forget(self.0.take().filter(is_in_use));
-    }
-}
-
-impl OsThread {
-    /// Enters this OS thread's context. If no home is left for one, it is leaked: wakers and locks
-    /// need a thread to stay the same from one call to the next.
-    #[cold]
-    fn adopt() {
-        let visit = |home: &Home| home.0.get_or_init(Self::new).clone();
-        let thread = HOMES.iter().find_map(|home| home.try_with(visit).ok());
-        let thread = thread.unwrap_or_else(|| Box::leak(Box::new(Self::new())).clone());
-        // SAFETY: the context is on the heap, its home or the leak keeps it, and `drop` leaves it.
-        unsafe { thread.context.enter() };
-    }
-
-    fn new() -> Rc<Self> {
-        let names = Names { thread: std::thread::current().name().map(Into::into), scope: None };
-        let extras = Some(Box::new(Extras { names: names.clone(), ..Extras::default() }));
-        let task = Runnable::detached(Origin { site: None, family: 0, crew: None, extras }, |_| ());
-        let lease = Lease::new();
-        // SAFETY: the region is new, on the heap, and has no parent.
-        unsafe { task.region.attach(None, Address::new(lease.id, 0, 0), Moment::NEVER) };
-
-        let mut records = Records::default();
-        records.grow(&lease.records, 1);
-        let record = records.get(0).expect("it was just added");
-        record.occupy(Identity { id: task.id, site: None, family: 0, owner: 0 });
-        record.set_names(Some(names));
-
-        let pinned_task = Rc::new(TaskRef::clone(&task));
-        let blocker = OsBlocker {
-            lease,
-            parker: Parker::new(),
-            spin: Cell::new(true),
-            _records: records.clone(),
-        };
-        // SAFETY: the task reference and the record are on the heap, and kept beside the context.
-        let context = unsafe {
-            Context::new(&pinned_task, record, Blocker::Os(Box::new(blocker)), Bounds::default())
-        };
-        Rc::new(Self {
-            context,
-            task: Some(task),
-            _pinned_task: pinned_task,
-            _cache: GuestCache::new(),
-        })
-    }
-}
-
-impl Drop for OsThread {
-    fn drop(&mut self) {
-        // SAFETY: the context is left below.
-        unsafe { self.context.enter() };
-        self.context.drop_locals().into_iter().for_each(discard_panic);
-        if let Some(task) = self.task.take() {
-            task.run(Ok(()), |_| ());
-        }
-        Context::leave();
     }
 }
