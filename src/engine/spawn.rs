@@ -9,7 +9,7 @@ use super::record::{Names, Site};
 use super::spawner::Spawner;
 use super::task::{Extras, Handle, Origin, Runnable, Start};
 use super::{id, spans};
-use crate::error::CancelReason;
+use crate::error::{CancelReason, discard_panic};
 use crate::shim::Lock;
 
 /// A named set of threads, such as an executor's, that dumps show together.
@@ -123,9 +123,8 @@ impl Unstarted {
     #[inline]
     #[track_caller]
     pub(crate) fn start(mut self) {
-        // If the runtime cannot start, unwinding must not try again.
-        let task = self.0.take();
-        Spawner::with_current(|pool| Self(task).submit(pool));
+        let mut stranded = Stranded(self.0.take());
+        Spawner::with_current(|pool| Self(stranded.0.take()).submit(pool));
     }
 
     #[inline]
@@ -152,6 +151,19 @@ impl Drop for Unstarted {
     fn drop(&mut self) {
         if let Some(task) = self.0.take() {
             Self::refuse(task);
+        }
+    }
+}
+
+/// A thread that has no runtime to go to, because that cannot start. Its job tidies up in place.
+struct Stranded(Option<Runnable>);
+
+impl Drop for Stranded {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(task) = self.0.take() {
+            let start = Err(CancelReason::Shutdown.into());
+            task.run(start, |panic| panic.into_iter().for_each(discard_panic));
         }
     }
 }

@@ -133,6 +133,17 @@ fn a_bad_variable_is_named_at_the_first_use() {
 }
 
 #[test]
+fn work_for_a_runtime_that_cannot_start_is_dropped() {
+    passes_alone(&[("LOOMLET_PARALLELISM", "0")], || {
+        let drops = Drops::default();
+        let [first, second] = [drops.token(), drops.token()];
+        misuse(|| spawn(move || unreachable!("{:p}", &first)));
+        misuse(|| loomlet::VCompletableFuture::run_async(move || unreachable!("{:p}", &second)));
+        assert_eq!(drops.count(), 2);
+    });
+}
+
+#[test]
 fn variables_may_be_padded_empty_or_in_capitals() {
     let variables = [
         ("LOOMLET_PARALLELISM", " 3 "),
