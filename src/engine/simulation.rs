@@ -4,14 +4,15 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::clock::{self, Moment};
+use super::context::Suspend;
 use super::driver;
 use super::pool::Pool;
 use super::run_queue::RunQueue;
 use super::scheduler::Scheduler;
 use crate::shim::Lock;
 
-/// Where the virtual clock starts. Zero is taken: it means a yield.
-const EPOCH: Moment = Moment(1);
+/// Where the virtual clock starts. To park until an earlier moment would mean something else.
+const EPOCH: Moment = Suspend::EARLIEST_PARK;
 /// Threads that keep each other busy for this many turns cannot hold back yielders or the clock.
 const LONGEST_INSTANT: u32 = 100_000;
 /// How long to wait, in real time, for a socket that is all that is left to wait for.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use loomlet::sync::Semaphore;
 use loomlet::testing::{explore, simulate};
-use loomlet::{Cancelled, scope, sleep, spawn, time, timeout, yield_now};
+use loomlet::{Cancelled, VCompletableFuture, scope, sleep, spawn, time, timeout, yield_now};
 
 use crate::common::*;
 
@@ -42,6 +42,15 @@ fn the_clock_jumps_to_each_timer_exactly() {
         assert!(timeout(HOUR, || sleep(2 * HOUR)).unwrap_err().is_timeout());
         sleep(MILLI).unwrap();
         assert_eq!(time::now() - start, HOUR + MILLI);
+    });
+}
+
+#[test]
+fn a_wait_that_is_due_at_the_very_first_moment_ends() {
+    simulated(|| {
+        let (_promise, never) = VCompletableFuture::<()>::pending();
+        assert!(never.or_timeout(Duration::ZERO).join().unwrap_err().is_timeout());
+        VCompletableFuture::supply_after(Duration::ZERO, || Ok(())).join().unwrap();
     });
 }
 

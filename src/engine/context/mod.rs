@@ -46,6 +46,8 @@ impl Suspend {
     pub(super) const YIELD: Self = Self(Moment(0));
     /// The thread has ended, and its fiber [stands by](super::standby) for another.
     pub(super) const STAND_BY: Self = Self(Moment(1));
+    /// The moments before this are taken by the above, so no clock may read them.
+    pub(super) const EARLIEST_PARK: Moment = Moment(2);
 }
 
 /// Why its carrier resumes it.
