@@ -135,6 +135,12 @@ impl Fibers {
         self.starved.pop_front()
     }
 
+    /// Whether a thread waits for a fiber to be [retired](Self::retire).
+    #[inline]
+    pub(super) fn has_starved(&self) -> bool {
+        !self.starved.is_empty()
+    }
+
     /// A thread that waits for the reserve although that is free: the one before it was stolen.
     pub(super) fn take_stranded(&mut self) -> Option<Runnable> {
         self.starved.pop_front_if(|_| !self.reserve_in_use)

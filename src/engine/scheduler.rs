@@ -161,6 +161,9 @@ impl<'a> Scheduler<'a> {
             }
         } else if suspend == Suspend::STAND_BY {
             self.timers.set(slot, Moment::NEVER);
+            if self.fibers.has_starved() {
+                self.dismiss_standby();
+            }
         } else {
             self.timers.set(slot, suspend.0);
             RunQueue::with(|queue| queue.park(slot));

@@ -112,6 +112,39 @@ fn without_address_space_new_threads_fail_and_the_rest_go_on() {
 }
 
 #[test]
+fn a_thread_that_waits_for_a_stack_gets_the_next_free_one_on_a_busy_carrier() {
+    /// Holds the reserve stack, if it is dropped there.
+    struct Lingers(Arc<Semaphore>);
+    impl Drop for Lingers {
+        fn drop(&mut self) {
+            _ = self.0.acquire();
+        }
+    }
+    passes_alone(&[], || {
+        let runtime = runtime(1);
+        runtime.run(|| {
+            let first = spawn(thread::park);
+            until(|| first.thread().state() == thread::State::Waiting);
+            stage::leave_address_space(256 << 20);
+            let crowd = Crowd::on(&runtime, 500);
+            let gate = Arc::new(Semaphore::new(0));
+            let lingers = Lingers(gate.clone());
+            spawn(move || drop(lingers));
+            until(|| gate.queue_length() == 1);
+            let starved = spawn(|| ());
+            until(|| runtime.metrics().queued == 0);
+            assert!(!starved.is_finished());
+
+            first.thread().unpark();
+            let has_run = (0..100_000).any(|_| (loomlet::yield_now(), starved.is_finished()).1);
+            gate.add_permits(1);
+            crowd.release();
+            assert!(has_run && starved.join().is_ok());
+        });
+    });
+}
+
+#[test]
 fn stacks_leave_address_space_for_the_heap() {
     passes_alone(&[], || {
         let runtime = runtime(1);
