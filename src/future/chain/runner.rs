@@ -26,7 +26,8 @@ impl Chain {
         }
         let (consumer, outcome) = state.conclude(outcome);
         drop(state);
-        contain(|| consumer.notify(outcome, self.site()));
+        // A foreign waker may complete another future, or leave this reference as the last one.
+        trampoline::run(move || consumer.notify(outcome, self.site()));
     }
 
     /// Runs `first` in the chain's region, and then the stages. The caller becomes the runner.

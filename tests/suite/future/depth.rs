@@ -1,5 +1,10 @@
 //! Long chains and wide fans, on a small stack. Work that grew faster than its length would not end.
 
+use std::future::Future as _;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake, Waker};
+
 use loomlet::{CancelReason, Promise, Runtime, VCompletableFuture as Future};
 
 use super::{failure, reason};
@@ -148,4 +153,50 @@ fn all_of_takes_a_million_inputs() {
         promises.into_iter().enumerate().rev().for_each(|(n, promise)| promise.complete(n));
         assert!(all.join().unwrap().into_iter().eq(0..MILLION));
     });
+}
+
+/// Has `future` call `action` when it wakes whoever awaits it.
+fn on_wake<T: 'static>(future: &mut Future<T>, action: impl FnOnce() + Send + 'static) {
+    struct Once<F>(Mutex<Option<F>>);
+    impl<F: FnOnce()> Wake for Once<F> {
+        fn wake(self: Arc<Self>) {
+            self.0.lock().unwrap().take().unwrap()();
+        }
+    }
+    let waker = Waker::from(Arc::new(Once(Mutex::new(Some(action)))));
+    assert!(Pin::new(future).poll(&mut Context::from_waker(&waker)).is_pending());
+}
+
+#[test]
+fn wakers_that_each_keep_the_next_promise_do_not_nest() {
+    passes_alone(&[], || {
+        on_a_small_stack(|| {
+            let (mut next, last) = Future::pending();
+            let mut awaited = Vec::new();
+            for _ in 0..MANY {
+                let (promise, mut future) = Future::pending();
+                let next = std::mem::replace(&mut next, promise);
+                on_wake(&mut future, || next.complete(()));
+                awaited.push(future);
+            }
+            next.complete(());
+            assert!(last.is_done());
+        });
+    });
+}
+
+#[test]
+fn a_value_that_its_woken_reader_leaves_cannot_unwind_the_completer() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("in a destructor");
+        }
+    }
+    let ((promise, mut future), home) = (Future::pending(), Arc::new(Mutex::new(None)));
+    let reader = home.clone();
+    on_wake(&mut future, move || *reader.lock().unwrap() = None);
+    *home.lock().unwrap() = Some(future);
+    promise.complete(Bomb);
+    assert!(home.lock().unwrap().is_none());
 }
