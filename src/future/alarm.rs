@@ -119,8 +119,11 @@ fn keep_time() {
 
 /// Rings what is due, and says when to look again. A look stays planned even if its alarm is gone:
 /// otherwise every timeout of a program that has one at a time would wake the clock thread.
+///
+/// After a ring that is at once. Ringing can park this thread, such as to start the default runtime,
+/// and so use up the wake-up from a dial that has had its look.
 fn look_at(dial: &Lock<Dial>) -> Moment {
-    let now = Moment::now();
+    let (now, mut has_rung) = (Moment::now(), false);
     loop {
         let mut dial = dial.lock();
         let due = dial.first_due();
@@ -129,9 +132,10 @@ fn look_at(dial: &Lock<Dial>) -> Moment {
             if dial.next_look <= now {
                 dial.next_look = due;
             }
-            return dial.next_look;
+            return if has_rung { now } else { dial.next_look };
         };
         drop(dial);
         plan(site).detached(move |_| bell.ring(Ok(()))).start_on(&runtime);
+        has_rung = true;
     }
 }

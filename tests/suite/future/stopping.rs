@@ -1,13 +1,14 @@
 //! Cancelling futures, and timing them out.
 
-use std::sync::Arc;
+use std::hint::black_box;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use loomlet::future::FutureState;
 use loomlet::sync::{CountDownLatch, Semaphore};
 use loomlet::{
-    CancelReason, Cancelled, VCompletableFuture as Future, check_cancelled, is_virtual, shield,
-    sleep, spawn, thread, time, timeout,
+    CancelReason, Cancelled, Runtime, VCompletableFuture as Future, check_cancelled, is_virtual,
+    shield, sleep, spawn, thread, time, timeout,
 };
 
 use super::{Log, after, endless, reason};
@@ -260,6 +261,34 @@ fn a_stage_that_waits_after_a_timeout_delays_no_other_timeout() {
     gate.count_down();
     assert!(slow.join().unwrap().is_none_or(|waited| waited.is_ok()));
     assert!(distant.cancel());
+}
+
+/// Ringing can park the alarms' thread: to start the default runtime, or as here in a destructor.
+#[test]
+fn a_timeout_that_is_set_while_another_rings_is_kept() {
+    struct ParksTheClock(mpsc::Sender<bool>);
+    impl Drop for ParksTheClock {
+        fn drop(&mut self) {
+            let is_clock = std::thread::current().name() == Some("loomlet-alarms");
+            self.0.send(is_clock).unwrap();
+            is_clock.then(std::thread::park);
+        }
+    }
+    passes_alone(&[], || {
+        let [(_first, distant), (_second, near)] = [(); 2].map(|()| Future::<()>::pending());
+        let _distant = distant.or_timeout(HOUR);
+        let outlives_its_runtime = |limit| {
+            let (sender, receiver) = mpsc::channel();
+            let held = ParksTheClock(sender);
+            let runtime =
+                Runtime::builder().parallelism(1).on_pinned(move |_| _ = black_box(&held));
+            let (_promise, future) = Future::<()>::pending();
+            runtime.build().unwrap().run(|| drop(future.or_timeout(limit)));
+            receiver.recv().unwrap()
+        };
+        assert!((4..14).map(|power| MILLI * (1 << power)).any(outlives_its_runtime));
+        assert_eq!(timeout(10 * SECOND, || near.or_timeout(MILLI).wait()), Ok(()));
+    });
 }
 
 #[test]
