@@ -124,6 +124,10 @@ impl Unstarted {
     #[track_caller]
     pub(crate) fn start(mut self) {
         let mut stranded = Stranded(self.0.take());
+        // This may be a destructor's call, such as a promise's, where a second panic would abort.
+        if std::thread::panicking() && !Spawner::has_current() {
+            return;
+        }
         Spawner::with_current(|pool| Self(stranded.0.take()).submit(pool));
     }
 

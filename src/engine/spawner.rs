@@ -66,13 +66,23 @@ impl Spawner {
     }
 
     /// The default runtime, started from the environment's settings on first use.
+    fn try_default() -> Result<&'static Self, crate::BoxError> {
+        DEFAULT
+            .get_or_try_init(|| Ok(Self::launch(Settings::default().or_environment()?.check()?)?))
+    }
+
     #[track_caller]
     fn default() -> &'static Self {
-        let launch = || Ok(Self::launch(Settings::default().or_environment()?.check()?)?);
-        match DEFAULT.get_or_try_init::<_, crate::BoxError>(launch) {
+        match Self::try_default() {
             Ok(spawner) => spawner,
             Err(error) => panic!("loomlet cannot start its default runtime: {error}"),
         }
+    }
+
+    /// Whether the caller's threads have a runtime to go to, once the default one has been tried.
+    #[cold]
+    pub(super) fn has_current() -> bool {
+        Self::own().is_some() || Self::try_default().is_ok()
     }
 
     /// The runtime that the caller's threads go to, if it has started.

@@ -144,6 +144,22 @@ fn work_for_a_runtime_that_cannot_start_is_dropped() {
 }
 
 #[test]
+fn promises_break_without_an_abort_if_the_runtime_cannot_start() {
+    passes_alone(&[("LOOMLET_PARALLELISM", "0")], || {
+        let starters: [fn(Vec<loomlet::Promise<()>>); 2] = [
+            |promises| _ = spawn(move || drop(promises)),
+            |promises| _ = Builder::new().spawn(move || drop(promises)),
+        ];
+        for start in starters {
+            let (promises, futures): (_, Vec<_>) =
+                (0..2).map(|_| loomlet::VCompletableFuture::pending()).unzip();
+            assert!(misuse(|| start(promises)).contains("LOOMLET_PARALLELISM"));
+            assert!(futures.into_iter().all(|it| matches!(it.try_join(), Ok(Err(_)))));
+        }
+    });
+}
+
+#[test]
 fn variables_may_be_padded_empty_or_in_capitals() {
     let variables = [
         ("LOOMLET_PARALLELISM", " 3 "),
