@@ -243,3 +243,22 @@ pub(super) fn widen_heap(bytes: usize) {
         drop(std::hint::black_box(Vec::<u8>::with_capacity(LARGE)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_that_is_full_of_one_size_takes_another() {
+        let _cache = GuestCache::new();
+        let layout = layout_of(1);
+        CACHE.with(|cache| {
+            // SAFETY: each block is new, and allocated with its class's layout.
+            unsafe {
+                (0..GUEST_CAPACITY / STEP).for_each(|_| _ = cache.push(1, alloc::alloc(layout)));
+                free(NonNull::new(alloc::alloc(layout_of(4))).unwrap().cast::<[u8; 4 * STEP]>());
+            }
+            assert_eq!(cache.release(4, usize::MAX), usize::from(IS_ON));
+        });
+    }
+}

@@ -76,6 +76,18 @@ fn text_is_a_tree_that_folds_alike_threads() {
 }
 
 #[test]
+fn threads_that_have_just_ended_are_not_listed_and_their_stacks_stay_usable() {
+    simulated(|| {
+        for _ in 0..2 {
+            let threads = [(); 3].map(|()| Builder::new().name("ended").spawn(|| sleep(MILLI)));
+            threads.into_iter().for_each(|it| it.unwrap().join().unwrap().unwrap());
+            let dump = diagnostics::dump();
+            assert!(dump.threads.iter().all(|it| it.name.as_deref() != Some("ended")));
+        }
+    });
+}
+
+#[test]
 fn any_name_stays_text() {
     const NAME: &str = "a\"b\\c\n\r\u{0}\u{1b}[2J\u{2028}DEADLOCK";
     let dump = simulate(0, || {

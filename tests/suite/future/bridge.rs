@@ -166,3 +166,19 @@ fn the_default_runtime_can_use_a_programs_own_tokio() {
         spawn(|| block_on(tokio::time::sleep(MILLI))).join().unwrap().unwrap();
     });
 }
+
+#[test]
+fn a_future_that_keeps_waking_itself_is_cancelled_on_both_kinds_of_thread() {
+    let check = || {
+        let (token, mut polls) = (loomlet::CancelToken::new(), 0);
+        let restless = poll_fn(|context| {
+            polls += 1;
+            token.cancel();
+            context.waker().wake_by_ref();
+            if polls == 1 { Poll::Pending } else { Poll::Ready(()) }
+        });
+        assert!(token.run(|| block_on(restless)).is_err());
+    };
+    check();
+    spawn(check).join().unwrap();
+}
