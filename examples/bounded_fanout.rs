@@ -1,6 +1,6 @@
 //! Forks 100,000 calls at once, and lets 64 at a time reach a simulated downstream.
 //!
-//! Usage: `bounded_fanout [latency in milliseconds, default 1]`
+//! `cargo run --release --example bounded_fanout -- [latency in milliseconds, default 1]`
 //!
 //! Each call that waits for a permit is a parked thread. Where the calls come from one loop,
 //! `max_concurrency` or `map_concurrent` bounds the memory too.

@@ -1,4 +1,6 @@
 //! One request looks up a user and their orders in parallel: a success, a failure and a deadline.
+//!
+//! `cargo run --release --example checkout`
 
 use std::time::{Duration, Instant};
 

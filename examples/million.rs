@@ -1,6 +1,8 @@
 //! Many virtual threads each sleep for a second, beside a pool of OS threads doing the same.
 //!
-//! Usage: `million [threads, default 1000000]`. In a release build each takes about 7 KiB.
+//! `cargo run --release --example million -- [threads, default 1000000]`
+//!
+//! In a release build each takes about 7 KiB.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};

@@ -1,6 +1,6 @@
 //! Loads every core until an `OverloadRejectingExecutor` trips, then rests until it recovers.
 //!
-//! Usage: `overload [CPU threshold from 0 to 1, default 0.99]`
+//! `cargo run --release --example overload -- [CPU threshold from 0 to 1, default 0.99]`
 //!
 //! The load is this process's own share of the cores, so pass less if other programs are busy too.
 

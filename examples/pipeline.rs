@@ -1,4 +1,6 @@
 //! Prices a basket with futures: lookups overlap, two mirrors race, and a slow service has a fallback.
+//!
+//! `cargo run --release --example pipeline`
 
 use std::time::{Duration, Instant};
 
