@@ -96,13 +96,13 @@ impl<'a> Scheduler<'a> {
     /// Gives a thread a fiber, and returns the slot to resume. `None` means that it must wait.
     #[inline]
     pub(super) fn launch(&mut self, task: Runnable) -> Option<u32> {
-        let standby = &self.carrier.standby;
-        let slot = if task.stack_size().is_none() { standby.pop() } else { None };
-        if slot.is_none() {
-            return self.fibers.launch(task);
+        if task.stack_size().is_some() {
+            // It needs a fiber of its own, and theirs may be the last stacks to be had.
+            self.dismiss_standby();
         }
-        standby.hand(task);
-        slot
+        let Some(slot) = self.carrier.standby.pop() else { return self.fibers.launch(task) };
+        self.carrier.standby.hand(task);
+        Some(slot)
     }
 
     /// Ends the fibers that stand by, so that each one left has a thread.

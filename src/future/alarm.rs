@@ -11,6 +11,7 @@ use std::thread::{self, Thread};
 use crossbeam_utils::CachePadded;
 use once_cell::sync::OnceCell;
 
+use super::trampoline::contain;
 use crate::engine::{self, Handle, Moment, Plan, Site, Spawner, Start};
 use crate::error::Cancelled;
 use crate::shim::Lock;
@@ -136,6 +137,8 @@ fn look_at(dial: &Lock<Dial>) -> Moment {
         };
         drop(dial);
         plan(site).detached(move |_| bell.ring(Ok(()))).start_on(&runtime);
+        // The last reference to a runtime drops its user's hooks.
+        contain(|| drop(runtime));
         has_rung = true;
     }
 }
