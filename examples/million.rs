@@ -2,7 +2,7 @@
 //!
 //! `cargo run --release --example million -- [threads, default 1000000]`
 //!
-//! In a release build each takes about 7 KiB.
+//! In a release build a million take up to 7 GB.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};

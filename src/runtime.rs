@@ -157,8 +157,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// The most carriers there may be, counting the spares that stand in for blocked ones. The
-    /// default is 256. Setting it to the parallelism turns spares off.
+    /// The most carriers there may be, counting the spares that replace blocked ones. The default
+    /// is 256, or the parallelism if that is higher. Setting it to the parallelism turns spares off.
     #[doc(alias = "maxPoolSize")]
     pub fn max_pool_size(mut self, carriers: usize) -> Self {
         self.0.max_pool_size = Some(carriers);

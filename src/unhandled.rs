@@ -15,9 +15,9 @@ static HOOK: Lock<Option<Hook>> = Lock::new(None);
 /// Sets what happens to a failure that nobody reads, for the whole process.
 ///
 /// That is the panic of a detached thread, the failure of a dropped future, or an unread error
-/// under [`AwaitAll`](crate::AwaitAll). Work that was cancelled never counts. The hook gets the failure and
-/// the line that started the work, on whichever thread let go of it last. By default both are
-/// printed to standard error.
+/// under [`AwaitAll`](crate::AwaitAll). Cancelled work counts only if the cause was that no stack or
+/// OS thread could be had. The hook gets the failure and the line that started the work, on
+/// whichever thread let go of it last. By default both are printed to standard error.
 ///
 /// ```
 /// loomlet::set_failure_hook(|error, site| eprintln!("lost work from {site}: {error}"));
