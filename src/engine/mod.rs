@@ -26,6 +26,7 @@ mod timers;
 mod wake;
 
 // Threads.
+mod container;
 mod context;
 mod crew;
 mod region;
@@ -72,6 +73,7 @@ pub use bindings::Bindings;
 pub(crate) use clock::{Moment, is_simulated};
 pub use config::{InvalidSetting, TracePinned};
 pub(crate) use config::{Settings, checked_stack_size};
+pub(crate) use container::Container;
 pub(crate) use context::Context;
 pub(crate) use continuation::{Core, Hook, Refusal};
 pub(crate) use enclave::Enclave;
@@ -86,7 +88,7 @@ pub use region::Region;
 pub use report::{CarrierMetrics, Metrics, ThreadDump, ThreadInfo, WaitInfo};
 pub(crate) use report::{dump_all, dump_one};
 pub(crate) use simulation::Standstill;
-pub(crate) use spawn::{Container, Plan, Unstarted};
+pub(crate) use spawn::{Plan, Unstarted};
 pub(crate) use spawner::Spawner;
 pub(crate) use task::{Handle, Start, TaskRef};
 pub use token::CancelToken;

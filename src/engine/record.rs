@@ -94,7 +94,7 @@ pub(crate) struct Identity {
     pub(crate) owner: u64,
 }
 
-/// The names that users gave to a thread and to its scope or executor.
+/// The names that users gave to a thread and to its scope.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Names {
     pub(crate) thread: Option<Arc<str>>,

@@ -6,37 +6,19 @@ use std::sync::Arc;
 use super::context::Context;
 use super::pool::Pool;
 use super::record::{Names, Site};
+use super::spans;
 use super::spawner::Spawner;
 use super::task::{Extras, Handle, Origin, Runnable, Start};
-use super::{id, spans};
 use crate::error::{CancelReason, discard_panic};
 use crate::shim::Lock;
-
-/// A named set of threads, such as an executor's, that dumps show together.
-#[derive(Clone, Debug)]
-pub(crate) struct Container {
-    id: u64,
-    name: Arc<str>,
-}
-
-impl Container {
-    pub(crate) fn new(name: impl Into<Arc<str>>) -> Self {
-        Self { id: id::next(), name: name.into() }
-    }
-
-    /// Whether the calling thread is one of the set, or a subtask of one.
-    #[inline]
-    pub(crate) fn holds_current(&self) -> bool {
-        Context::if_virtual(Context::lineage) == Some(self.id)
-    }
-}
 
 /// How to make a thread.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub(crate) site: Site,
     pub(crate) name: Option<Arc<str>>,
-    pub(crate) container: Option<Container>,
+    /// That of its [container](super::Container), if it has one.
+    pub(crate) family: Option<u64>,
     /// A size from [`checked_stack_size`](super::checked_stack_size).
     pub(crate) stack_size: Option<usize>,
     pub(crate) inherits_locals: bool,
@@ -57,7 +39,7 @@ impl Plan {
         Self {
             site,
             name: None,
-            container: None,
+            family: None,
             stack_size: None,
             inherits_locals: true,
             inherits_span: false,
@@ -88,9 +70,8 @@ impl Plan {
                 // Never an id, thanks to the top bit. The odd factor spreads makers over the low bits.
                 let site_bits = std::ptr::from_ref(self.site).addr() as u64 >> 3;
                 let siblings = (maker.task().id.wrapping_mul(0x9e37_79b9) ^ site_bits) | 1 << 63;
-                let family = self.container.as_ref().map_or(siblings, |container| container.id);
+                let family = self.family.unwrap_or(siblings);
                 let is_plain = self.name.is_none()
-                    && self.container.is_none()
                     && self.stack_size.is_none()
                     && maker.locals.is_empty()
                     && !(self.inherits_span && spans::in_use());
@@ -105,7 +86,7 @@ impl Plan {
     pub(super) fn extras(self, maker: &Context, scope: Option<Arc<str>>) -> Box<Extras> {
         let span = if self.inherits_span { spans::current() } else { None };
         let bequests = if self.inherits_locals { maker.locals.bequeath() } else { Vec::new() };
-        let names = Names { thread: self.name, scope: scope.or(self.container.map(|it| it.name)) };
+        let names = Names { thread: self.name, scope };
         Box::new(Extras {
             names,
             stack_size: self.stack_size,

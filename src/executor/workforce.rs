@@ -60,10 +60,7 @@ impl Workforce {
             return Err(Error::Rejected(rejection));
         }
         let admission = Admission(self.clone());
-        Ok((
-            admission,
-            Plan { container: Some(self.container.clone()), ..self.threads.plan(site)? },
-        ))
+        Ok((admission, Plan { family: Some(self.container.family()), ..self.threads.plan(site)? }))
     }
 
     #[inline]
@@ -79,9 +76,10 @@ impl Workforce {
         } else {
             (acquire(self.limit.as_ref())?, None)
         };
-        let token = self.token.clone();
+        // A clone of the token would have the submitter write to one more line that carriers use.
+        let workforce = self.clone();
         let (thread, future) = VCompletableFuture::prepare(plan, admission, move || {
-            token.run(|| {
+            workforce.token.run(|| {
                 let _permits = (permit, acquire(limit.as_ref())?);
                 engine::check()?;
                 task().map_err(Error::new)

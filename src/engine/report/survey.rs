@@ -8,6 +8,7 @@ use super::deadlock;
 use super::dump::{ThreadDump, ThreadInfo, WaitInfo};
 use super::symbols::Symbols;
 use crate::engine::clock::{self, Moment};
+use crate::engine::container::Container;
 use crate::engine::host::Host;
 use crate::engine::inspect::{Request, Sample};
 use crate::engine::pool::Pool;
@@ -110,6 +111,7 @@ impl<'a> Source<'a> {
         let read = |(record, slot): (&Record, u32)| {
             let (identity, names, waiting) = (record.identity()?, record.names(), record.waiting());
             let owner = Some(identity.owner).filter(|&owner| owner != 0);
+            let scope_name = names.scope.or_else(|| Container::name_of(identity.family));
             let info = ThreadInfo {
                 id: identity.id,
                 name: names.thread,
@@ -123,8 +125,8 @@ impl<'a> Source<'a> {
                     elapsed: now.since(waiting.since),
                     remaining: (waiting.until != Moment::NEVER).then(|| waiting.until.since(now)),
                 }),
-                scope: (owner.is_some() || names.scope.is_some()).then_some(identity.family),
-                scope_name: names.scope,
+                scope: (owner.is_some() || scope_name.is_some()).then_some(identity.family),
+                scope_name,
                 owner,
                 stack: no_stack.clone(),
             };
