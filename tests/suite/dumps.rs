@@ -35,6 +35,19 @@ fn dump_of_a_checkout(subtasks: usize) -> ThreadDump {
 }
 
 #[test]
+fn an_executors_threads_are_shown_together_under_its_name() {
+    let dump = simulate(0, || {
+        let executor = loomlet::VirtualThreadPerTaskExecutor::builder().name("mailer").build();
+        (0..2).for_each(|_| executor.execute(|| sleep(HOUR).unwrap()).unwrap());
+        sleep(SECOND).unwrap();
+        diagnostics::dump()
+    });
+    let is_mailer = |thread: &&ThreadInfo| thread.scope_name.as_deref() == Some("mailer");
+    let scopes: Vec<_> = dump.threads.iter().filter(is_mailer).map(|thread| thread.scope).collect();
+    assert!(matches!(scopes[..], [Some(first), Some(second)] if first == second), "{dump}");
+}
+
+#[test]
 fn json_gives_each_threads_scope_wait_deadline_and_stack() {
     let dump = dump_of_a_checkout(1);
     let json: Value = serde_json::from_str(&dump.to_json()).unwrap();
