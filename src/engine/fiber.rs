@@ -43,13 +43,13 @@ pub(super) fn new(stack: Stack, usage: Use, slot: u32, first: Runnable) -> Fiber
             let mut next = Some(first);
             while let Some(task) = next {
                 live(carrier, task, Berth { yielder, record, slot, bounds, usage });
-                next = if usage == Use::Default { carrier.successor() } else { None };
+                if usage != Use::Default {
+                    return record.vacate();
+                }
+                next = carrier.successor();
                 if next.is_none() {
                     record.vacate();
-                    if usage == Use::Default {
-                        next =
-                            carrier.standby.wait(slot, || _ = yielder.suspend(Suspend::STAND_BY));
-                    }
+                    next = carrier.standby.wait(slot, || _ = yielder.suspend(Suspend::STAND_BY));
                 }
             }
         });

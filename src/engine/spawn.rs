@@ -46,6 +46,12 @@ impl Plan {
         }
     }
 
+    /// For a thread whose maker is incidental, such as whoever completes a future.
+    #[inline]
+    pub(crate) fn without_locals(self) -> Self {
+        Self { inherits_locals: false, ..self }
+    }
+
     /// Makes a thread whose output can be claimed. The job should catch its own panics.
     #[inline]
     pub(crate) fn joinable<T: Send + 'static>(

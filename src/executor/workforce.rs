@@ -101,7 +101,7 @@ impl Venue for Workforce {
             Ok(admitted) => admitted,
             Err(refusal) => return job(Err(refusal)),
         };
-        let thread = Plan { inherits_locals: false, ..plan }.detached(move |start: Start| {
+        let thread = plan.without_locals().detached(move |start: Start| {
             let Workforce { token, limit, .. } = &*admission.0;
             let queue = || engine::check().and_then(|()| acquire(limit.as_ref()));
             match start.and_then(|()| token.run(queue)) {

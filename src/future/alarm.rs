@@ -60,7 +60,7 @@ impl Alarm {
     pub(super) fn set(due: Moment, site: Site, bell: Arc<dyn Bell>) -> Self {
         let Some(clock) = clock() else {
             let wait = move |start: Start| bell.ring(start.and_then(|()| sleep_until(due)));
-            let (thread, handle) = plan(site).joinable(wait);
+            let (thread, handle) = Plan::at(site).without_locals().joinable(wait);
             thread.start();
             return Self(Keeper::Thread(handle));
         };
@@ -100,10 +100,6 @@ impl Dial {
     }
 }
 
-fn plan(site: Site) -> Plan {
-    Plan { inherits_locals: false, ..Plan::at(site) }
-}
-
 fn clock() -> Option<&'static Thread> {
     static CLOCK: OnceCell<Thread> = OnceCell::new();
     let start = || crate::platform::start_thread("loomlet-alarms", keep_time);
@@ -136,7 +132,7 @@ fn look_at(dial: &Lock<Dial>) -> Moment {
             return if has_rung { now } else { dial.next_look };
         };
         drop(dial);
-        plan(site).detached(move |_| bell.ring(Ok(()))).start_on(&runtime);
+        Plan::at(site).without_locals().detached(move |_| bell.ring(Ok(()))).start_on(&runtime);
         // The last reference to a runtime drops its user's hooks.
         contain(|| drop(runtime));
         has_rung = true;

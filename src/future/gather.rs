@@ -86,13 +86,10 @@ impl Rule {
 
 #[inline]
 fn put<T>(places: &mut Vec<Option<T>>, index: usize, value: T) {
-    while places.len() < index {
-        places.push(None);
+    if places.len() <= index {
+        places.resize_with(index + 1, || None);
     }
-    match places.get_mut(index) {
-        Some(place) => *place = Some(value),
-        None => places.push(Some(value)),
-    }
+    places[index] = Some(value);
 }
 
 impl State {

@@ -98,7 +98,7 @@ impl<T> Promise<T> {
 #[inline]
 fn deliver(chain: Chain, outcome: Outcome) {
     if std::thread::panicking() {
-        let plan = Plan { inherits_locals: false, ..Plan::at(chain.site()) };
+        let plan = Plan::at(chain.site()).without_locals();
         plan.detached(|_| chain.resume(outcome)).start();
     } else {
         chain.resume(outcome);

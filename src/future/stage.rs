@@ -89,7 +89,7 @@ pub(crate) trait Venue: Send + Sync {
 
 impl Venue for Spawner {
     fn launch(self: Arc<Self>, site: Site, job: Job) {
-        let plan = Plan { inherits_locals: false, ..Plan::at(site) };
+        let plan = Plan::at(site).without_locals();
         plan.detached(|start: Start| job(start.map_err(Error::from))).start_on(&self);
     }
 }

@@ -67,7 +67,7 @@ fn catch_up(errands: &Errands, level: usize) {
 
 fn hand_over(errands: &Errands) {
     for jobs in errands.queues.take().into_iter().filter(|jobs| !jobs.is_empty()) {
-        let plan = Plan { inherits_locals: false, ..Plan::new() };
+        let plan = Plan::new().without_locals();
         plan.detached(|_| run(|| with_queue(|queue| *queue = jobs))).start();
     }
 }
