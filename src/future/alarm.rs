@@ -83,7 +83,8 @@ impl Drop for Alarm {
         match &self.0 {
             Keeper::Dial(dial, key) => {
                 let removed = dial.lock().set.remove(key);
-                drop(removed);
+                // As in `look_at`, this may be the last reference to its runtime.
+                contain(|| drop(removed));
             }
             Keeper::Thread(handle) => handle.task().cancel(),
         }

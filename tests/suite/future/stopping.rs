@@ -292,6 +292,21 @@ fn a_timeout_that_is_set_while_another_rings_is_kept() {
 }
 
 #[test]
+fn a_timeout_that_outlives_its_runtime_survives_a_hooks_panicking_destructor() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("in a destructor");
+        }
+    }
+    let (bomb, (promise, future)) = (Bomb, Future::pending());
+    let runtime = Runtime::builder().parallelism(1).on_pinned(move |_| _ = black_box(&bomb));
+    let future = runtime.build().unwrap().run(|| future.or_timeout(HOUR));
+    promise.complete(7);
+    assert!(matches!(future.try_join(), Ok(Ok(7))));
+}
+
+#[test]
 fn stages_after_a_timeout_run_on_a_virtual_thread_of_the_callers_runtime() {
     runtime(1).run(|| {
         let (_promise, future) = Future::<()>::pending();
