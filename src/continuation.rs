@@ -6,7 +6,9 @@ use std::rc::Rc;
 
 use corosensei::CoroutineResult;
 
-use crate::engine::{Core, Hook, InvalidSetting, Refusal, Site, checked_stack_size};
+use crate::engine::{
+    InvalidSetting, RawContinuation, Refusal, Site, SuspendPoint, checked_stack_size,
+};
 use crate::error::{Cancelled, Error};
 use crate::unhandled;
 
@@ -44,7 +46,7 @@ use crate::unhandled;
 #[must_use = "a continuation does nothing until it is run"]
 #[doc(alias("Coroutine", "Generator"))]
 pub struct Continuation<Input = (), Yield = (), Return = ()> {
-    core: Core<Input, Yield, Return>,
+    core: RawContinuation<Input, Yield, Return>,
     site: Site,
 }
 
@@ -109,7 +111,8 @@ impl<Input: 'static, Yield: 'static, Return: 'static> Continuation<Input, Yield,
         stack_size: Option<usize>,
         body: impl FnOnce(Yielder<Input, Yield>, Input) -> Return + 'static,
     ) -> Self {
-        let core = Core::new(stack_size, Box::new(|hook, input| body(Yielder(hook), input)));
+        let core =
+            RawContinuation::new(stack_size, Box::new(|hook, input| body(Yielder(hook), input)));
         Self { core, site: Location::caller() }
     }
 
@@ -181,7 +184,7 @@ impl<Input, Yield, Return> fmt::Debug for Continuation<Input, Yield, Return> {
 /// # Ok::<(), loomlet::continuation::RunError>(())
 /// ```
 #[doc(alias = "ContinuationScope")]
-pub struct Yielder<Input = (), Yield = ()>(Rc<Hook<Input, Yield>>);
+pub struct Yielder<Input = (), Yield = ()>(Rc<SuspendPoint<Input, Yield>>);
 
 impl<Input, Yield> Yielder<Input, Yield> {
     /// Makes the continuation's `run` return `value`, and gives the input of the next run.

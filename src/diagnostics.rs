@@ -2,7 +2,7 @@
 //!
 //! `docs/diagnostics.md` goes from "it hangs" to the line at fault.
 
-use crate::engine::{self, Spawner};
+use crate::engine::{self, RuntimeHandle};
 pub use crate::engine::{
     CarrierMetrics, Metrics, PinEvent, ThreadDump, ThreadInfo, WaitInfo, WaitKind,
 };
@@ -28,7 +28,7 @@ pub use crate::engine::{
 #[doc(alias("dumpThreads", "getAllStackTraces", "findDeadlockedThreads"))]
 pub fn dump() -> ThreadDump {
     if engine::is_simulated() {
-        engine::dump_one(&Spawner::current().0)
+        engine::dump_one(&RuntimeHandle::current().0)
     } else {
         engine::dump_all()
     }
@@ -43,5 +43,5 @@ pub fn dump() -> ThreadDump {
 /// # Ok::<(), loomlet::Error>(())
 /// ```
 pub fn metrics() -> Metrics {
-    Spawner::try_current().map(|spawner| spawner.0.metrics()).unwrap_or_default()
+    RuntimeHandle::try_current().map(|handle| handle.0.metrics()).unwrap_or_default()
 }

@@ -7,7 +7,8 @@ use std::{fmt, io};
 
 use crate::blocking::still_running;
 use crate::engine::{
-    InvalidSetting, Metrics, PinEvent, Plan, Settings, Spawner, ThreadDump, TracePinned, dump_one,
+    InvalidSetting, Metrics, PinEvent, RuntimeHandle, Settings, SpawnOptions, ThreadDump,
+    TracePinned, dump_one,
 };
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::thread::JoinHandle;
@@ -28,7 +29,7 @@ use crate::{is_virtual, shield, timeout};
 /// ```
 #[derive(Debug)]
 pub struct Runtime {
-    pub(crate) spawner: Spawner,
+    pub(crate) handle: RuntimeHandle,
 }
 
 impl Runtime {
@@ -45,7 +46,7 @@ impl Runtime {
     /// `f` runs in the caller's region and with its scoped values, and is always waited for.
     #[track_caller]
     pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
-        self.spawner.run(f)
+        self.handle.run(f)
     }
 
     /// Starts `f` on a virtual thread of this runtime, as [`spawn`](crate::spawn) does.
@@ -54,14 +55,14 @@ impl Runtime {
         &self,
         f: impl FnOnce() -> T + Send + 'static,
     ) -> JoinHandle<T> {
-        let (thread, handle) = JoinHandle::prepare(Plan::new(), f);
-        thread.start_on(&self.spawner);
+        let (thread, handle) = JoinHandle::prepare(SpawnOptions::new(), f);
+        thread.start_on(&self.handle);
         handle
     }
 
     /// How many carriers it has, spares aside.
     pub fn parallelism(&self) -> usize {
-        self.spawner.0.config.parallelism
+        self.handle.0.config.parallelism
     }
 
     /// Like [`diagnostics::dump`](crate::diagnostics::dump), for this runtime's threads alone.
@@ -70,12 +71,12 @@ impl Runtime {
     ///
     /// It is ignored.
     pub fn dump(&self) -> ThreadDump {
-        dump_one(&self.spawner.0)
+        dump_one(&self.handle.0)
     }
 
     /// Its counters.
     pub fn metrics(&self) -> Metrics {
-        self.spawner.0.metrics()
+        self.handle.0.metrics()
     }
 
     /// Shuts down as dropping does, but waits for `limit` at most. What is left goes on running,
@@ -98,16 +99,16 @@ impl Runtime {
     ///
     /// Ends the wait early, as the limit does.
     pub fn shutdown_timeout(self, limit: Duration) -> Result<(), StillRunning> {
-        self.spawner.0.close();
+        self.handle.0.close();
         timeout(limit, || self.wait_until_closed()).map_err(|_| StillRunning {
-            blocking_calls: still_running(&self.spawner),
+            blocking_calls: still_running(&self.handle),
             threads: self.dump(),
         })
     }
 
     /// Waits for the last carrier to leave, after `close`.
     fn wait_until_closed(&self) -> Result<(), crate::Cancelled> {
-        let threads = wait_for(WaitKind::Scope.wait(), |waker| self.spawner.0.poll_closed(waker))?;
+        let threads = wait_for(WaitKind::Scope.wait(), |waker| self.handle.0.poll_closed(waker))?;
         // Joining would block a carrier, and they are about to end by themselves.
         if !is_virtual() {
             // The caller may be a spare that has left, and is dropping its thread-locals.
@@ -121,9 +122,9 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        let was_open = !self.spawner.0.is_closing();
-        self.spawner.0.close();
-        if was_open && !self.spawner.is_own_thread() {
+        let was_open = !self.handle.0.is_closing();
+        self.handle.0.close();
+        if was_open && !self.handle.is_own_thread() {
             _ = shield(|| self.wait_until_closed());
         }
     }
@@ -222,7 +223,7 @@ impl RuntimeBuilder {
     ///
     /// If a setting is out of range, or the OS gives no threads or memory.
     pub fn build(self) -> Result<Runtime, BuildError> {
-        Ok(Runtime { spawner: Spawner::launch(self.0.check()?)? })
+        Ok(Runtime { handle: RuntimeHandle::launch(self.0.check()?)? })
     }
 
     /// Starts the default runtime with these settings, and the `LOOMLET_*` variables for the rest.
@@ -232,8 +233,9 @@ impl RuntimeBuilder {
     ///
     /// As for [`build`](Self::build), and if the default runtime has started already.
     pub fn build_default(self) -> Result<(), BuildError> {
-        let launch = || Ok::<_, BuildError>(Spawner::launch(self.0.or_environment()?.check()?)?);
-        if Spawner::set_default(launch)? { Ok(()) } else { Err(BuildError::AlreadyStarted) }
+        let launch =
+            || Ok::<_, BuildError>(RuntimeHandle::launch(self.0.or_environment()?.check()?)?);
+        if RuntimeHandle::set_default(launch)? { Ok(()) } else { Err(BuildError::AlreadyStarted) }
     }
 }
 

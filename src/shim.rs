@@ -17,17 +17,17 @@ pub(crate) const fn spin_micros(micros: u64) -> std::time::Duration {
 ///
 /// It spins because releasing it is then a plain store, which halves the cost of a short section.
 #[derive(Debug, Default)]
-pub(crate) struct Lock<T>(spin::mutex::SpinMutex<T>);
+pub(crate) struct SpinLock<T>(spin::mutex::SpinMutex<T>);
 
-pub(crate) type LockGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
+pub(crate) type SpinLockGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
 
-impl<T> Lock<T> {
+impl<T> SpinLock<T> {
     pub(crate) const fn new(value: T) -> Self {
         Self(spin::mutex::SpinMutex::new(value))
     }
 
     #[inline]
-    pub(crate) fn lock(&self) -> LockGuard<'_, T> {
+    pub(crate) fn lock(&self) -> SpinLockGuard<'_, T> {
         self.0.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
@@ -44,12 +44,12 @@ impl<T> Lock<T> {
     /// For a lock that busy carriers take over and over. Standing back at a collision lets the other
     /// take it many times in a row, while the cache line is its own.
     #[inline]
-    pub(crate) fn lock_patiently(&self) -> LockGuard<'_, T> {
+    pub(crate) fn lock_patiently(&self) -> SpinLockGuard<'_, T> {
         self.0.try_lock().unwrap_or_else(|| self.stand_back_and_lock())
     }
 
     #[cold]
-    fn stand_back_and_lock(&self) -> LockGuard<'_, T> {
+    fn stand_back_and_lock(&self) -> SpinLockGuard<'_, T> {
         let collided = std::time::Instant::now();
         while collided.elapsed() < std::time::Duration::from_micros(4) {
             std::hint::spin_loop();
@@ -59,7 +59,7 @@ impl<T> Lock<T> {
 
     /// Spins, then yields, then sleeps: the holder may have been preempted.
     #[cold]
-    fn lock_contended(&self) -> LockGuard<'_, T> {
+    fn lock_contended(&self) -> SpinLockGuard<'_, T> {
         let backoff = crossbeam_utils::Backoff::new();
         let mut attempts = 0_u32;
         loop {

@@ -4,7 +4,7 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::engine::{Plan, Settings, Spawner, Standstill, dump_one};
+use crate::engine::{DeadlockSignal, RuntimeHandle, Settings, SpawnOptions, dump_one};
 use crate::error::catch;
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::shield;
@@ -37,24 +37,24 @@ use crate::shield;
 /// If `f` does. Also, with a thread dump, as soon as every thread waits and no timer is left.
 #[track_caller]
 pub fn simulate<T: Send + 'static>(seed: u64, f: impl FnOnce() -> T + Send + 'static) -> T {
-    let standstill = Arc::new(Standstill::default());
-    let spawner = launch(seed, standstill.clone());
-    let pool = spawner.0.clone();
-    let (main, mut result) = Plan::new().joinable(move |_| {
+    let deadlock = Arc::new(DeadlockSignal::default());
+    let handle = launch(seed, deadlock.clone());
+    let pool = handle.0.clone();
+    let (main, mut result) = SpawnOptions::new().joinable(move |_| {
         let result = catch(f);
         pool.close();
         result
     });
-    main.start_on(&spawner);
-    spawner.ring();
+    main.start_on(&handle);
+    handle.notify();
 
-    let ended = |waker: &_| match spawner.0.poll_closed(waker) {
+    let ended = |waker: &_| match handle.0.poll_closed(waker) {
         Poll::Ready(threads) => Poll::Ready(Some(threads)),
-        Poll::Pending => standstill.poll(waker).map(|()| None),
+        Poll::Pending => deadlock.poll(waker).map(|()| None),
     };
     let Ok(Some(threads)) = shield(|| wait_for(WaitKind::Scope.wait(), ended)) else {
-        let dump = dump_one(&spawner.0);
-        spawner.0.close();
+        let dump = dump_one(&handle.0);
+        handle.0.close();
         panic!(
             "the simulation with seed {seed} is stuck: every thread waits, and no timer is left\n{dump}"
         );
@@ -101,17 +101,17 @@ pub fn explore(seeds: impl IntoIterator<Item = u64>, f: impl Fn() + Send + Sync 
 }
 
 #[track_caller]
-fn launch(seed: u64, standstill: Arc<Standstill>) -> Spawner {
+fn launch(seed: u64, deadlock: Arc<DeadlockSignal>) -> RuntimeHandle {
     let settings = Settings { parallelism: Some(1), max_pool_size: Some(1), ..Settings::default() };
     let launch = || {
-        Ok::<_, crate::BoxError>(Spawner::simulate(
+        Ok::<_, crate::BoxError>(RuntimeHandle::simulate(
             settings.or_environment()?.check()?,
             seed,
-            standstill,
+            deadlock,
         )?)
     };
     match launch() {
-        Ok(spawner) => spawner,
+        Ok(handle) => handle,
         Err(error) => panic!("the simulation cannot start: {error}"),
     }
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use crate::engine::Site;
 use crate::error::{CancelReason, Error, catch, discard_panic};
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
 type Hook = Arc<dyn Fn(&Error, &'static Location<'static>) + Send + Sync>;
 
-static HOOK: Lock<Option<Hook>> = Lock::new(None);
+static HOOK: SpinLock<Option<Hook>> = SpinLock::new(None);
 
 /// Sets what happens to a failure that nobody reads, for the whole process.
 ///

@@ -7,11 +7,11 @@ use std::panic::{Location, resume_unwind};
 use std::sync::Arc;
 
 use self::pool::{Origin, Pool, Receipt};
-use crate::engine::{self, Site, Spawner, spans};
+use crate::engine::{self, RuntimeHandle, Site, spans};
 use crate::error::{CancelReason, Cancelled, Payload, catch, never_unwinding};
 use crate::is_virtual;
 use crate::lowlevel::{Bindings, Region, WaitKind, checkpoint, park, park_shielded};
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
 static CALLS: Pool = Pool::new("loomlet-blocking", 512);
 /// Name lookups can stall for long after their callers have left, so they get threads of their own.
@@ -66,7 +66,7 @@ pub(crate) fn look_up<T: Send + 'static>(
         return Ok(f());
     }
     let (origin, f) = as_caller(site, f);
-    let outcome = Arc::new(Lock::new(None));
+    let outcome = Arc::new(SpinLock::new(None));
     let slot = outcome.clone();
     let work = move || {
         let outcome = f();
@@ -79,7 +79,7 @@ pub(crate) fn look_up<T: Send + 'static>(
 }
 
 /// The call sites of the blocking calls and name lookups that are running for `runtime`.
-pub(crate) fn still_running(runtime: &Spawner) -> Vec<Site> {
+pub(crate) fn still_running(runtime: &RuntimeHandle) -> Vec<Site> {
     [&CALLS, &LOOKUPS].iter().flat_map(|pool| pool.running_for(runtime)).collect()
 }
 
@@ -88,7 +88,8 @@ fn as_caller<T>(
     site: Site,
     f: impl FnOnce() -> T + Send,
 ) -> (Origin, impl FnOnce() -> Result<T, Payload> + Send) {
-    let (bindings, span, runtime) = (Bindings::current(), spans::current(), Spawner::try_current());
+    let (bindings, span, runtime) =
+        (Bindings::current(), spans::current(), RuntimeHandle::try_current());
     let origin = Origin { site, runtime: runtime.clone() };
     let wrapped = move || {
         let _span = span.map(spans::Span::entered);

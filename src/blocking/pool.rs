@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use slab::Slab;
 
-use crate::engine::{Moment, Site, Spawner, thread_end};
+use crate::engine::{Moment, RuntimeHandle, Site, tls_guard};
 use crate::error::{catch, discard_panic};
 use crate::lowlevel::{Ticket, WaitKind, WaitQueue, park_shielded, waker};
 use crate::shim::Ordering::{Acquire, Release};
-use crate::shim::{AtomicBool, Lock, LockGuard};
+use crate::shim::{AtomicBool, SpinLock, SpinLockGuard};
 
 /// How long a worker stays without a job.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 pub(super) struct Pool {
     name: &'static str,
     max_workers: usize,
-    state: Lock<State>,
+    state: SpinLock<State>,
 }
 
 struct State {
@@ -46,7 +46,7 @@ struct Job {
 /// Where a job came from.
 pub(super) struct Origin {
     pub(super) site: Site,
-    pub(super) runtime: Option<Spawner>,
+    pub(super) runtime: Option<RuntimeHandle>,
 }
 
 /// A flag that the thread which made it waits for.
@@ -95,7 +95,7 @@ impl Pool {
             workers: 0,
             has_scout: false,
         };
-        Self { name, max_workers, state: Lock::new(state) }
+        Self { name, max_workers, state: SpinLock::new(state) }
     }
 
     pub(super) fn submit(&'static self, origin: Origin, work: Box<dyn FnOnce() + Send>) -> Receipt {
@@ -108,7 +108,7 @@ impl Pool {
     }
 
     /// Where the jobs that are running for `runtime` came from.
-    pub(super) fn running_for(&self, runtime: &Spawner) -> Vec<Site> {
+    pub(super) fn running_for(&self, runtime: &RuntimeHandle) -> Vec<Site> {
         let is_its = |origin: &&Origin| {
             origin.runtime.as_ref().is_some_and(|own| Arc::ptr_eq(&own.0, &runtime.0))
         };
@@ -117,7 +117,7 @@ impl Pool {
         origins.filter(is_its).map(|origin| origin.site).collect()
     }
 
-    fn call_scout(&'static self, mut state: LockGuard<'_, State>) {
+    fn call_scout(&'static self, mut state: SpinLockGuard<'_, State>) {
         if state.has_scout || state.queue.is_empty() {
             return;
         }
@@ -194,14 +194,14 @@ impl Pool {
     /// Waits to be called as the scout. `None` means that this worker has left the pool.
     fn rest<'a>(
         &'a self,
-        mut state: LockGuard<'a, State>,
+        mut state: SpinLockGuard<'a, State>,
         called: &Arc<Signal>,
-    ) -> Option<LockGuard<'a, State>> {
+    ) -> Option<SpinLockGuard<'a, State>> {
         called.is_raised.store(false, Release);
         state.idle.push_back(called.clone());
         drop(state);
         let leave_at =
-            if thread_end::is_barred() { Moment::NEVER } else { Moment::after(KEEP_ALIVE) };
+            if tls_guard::is_barred() { Moment::NEVER } else { Moment::after(KEEP_ALIVE) };
         while !called.is_raised.load(Acquire) && !leave_at.has_passed() {
             park_shielded(WaitKind::Park.wait().until(leave_at));
         }

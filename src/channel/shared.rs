@@ -12,13 +12,13 @@ use super::state::{Choice, Side, State, Waiter};
 use crate::engine::wake;
 use crate::error::Cancelled;
 use crate::lowlevel::{Ticket, WaitKind, park};
-use crate::shim::{Lock, LockGuard};
+use crate::shim::{SpinLock, SpinLockGuard};
 
-pub(super) type Channel<T> = Lock<State<T>>;
+pub(super) type Channel<T> = SpinLock<State<T>>;
 
 /// Lets go of the lock, and only then wakes.
 #[inline(always)]
-pub(super) fn unlock_and_wake<T>(state: LockGuard<'_, State<T>>, waker: Option<Waker>) {
+pub(super) fn unlock_and_wake<T>(state: SpinLockGuard<'_, State<T>>, waker: Option<Waker>) {
     drop(state);
     if let Some(waker) = waker {
         wake(waker);
@@ -33,7 +33,7 @@ pub(super) struct End<T> {
 
 impl<T> End<T> {
     pub(super) fn pair(capacity: usize) -> (Self, Self) {
-        let channel = Arc::new(Lock::new(State::new(capacity)));
+        let channel = Arc::new(SpinLock::new(State::new(capacity)));
         (Self { channel: channel.clone(), side: Side::Send }, Self { channel, side: Side::Receive })
     }
 
@@ -110,7 +110,7 @@ impl<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> Place<'a, T, S> {
     #[inline(always)]
     pub(super) fn enlist(
         &mut self,
-        mut state: LockGuard<'_, State<T>>,
+        mut state: SpinLockGuard<'_, State<T>>,
         waker: Waker,
         choice: Option<Arc<Choice>>,
     ) {

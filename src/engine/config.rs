@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::pin_event::PinEvent;
+use crate::engine::observe::pin_event::PinEvent;
 use crate::platform::Signal;
 
 const CARRIERS: RangeInclusive<usize> = 1..=4096;
@@ -71,15 +71,15 @@ pub(crate) struct Config {
     pub(crate) trace_pinned: TracePinned,
     pub(crate) pin_threshold: Duration,
     pub(crate) on_pinned: Option<PinHook>,
-    pub(super) dump_signal: Option<DumpSignal>,
+    pub(crate) dump_signal: Option<DumpSignal>,
     pub(crate) around_carrier: Option<AroundCarrier>,
 }
 
 /// The signal that asks for a dump, and where the dump goes if not to standard error.
 #[derive(Clone)]
-pub(super) struct DumpSignal {
-    pub(super) signal: Signal,
-    pub(super) file: Option<PathBuf>,
+pub(crate) struct DumpSignal {
+    pub(crate) signal: Signal,
+    pub(crate) file: Option<PathBuf>,
 }
 
 impl DumpSignal {

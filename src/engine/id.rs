@@ -13,7 +13,7 @@ thread_local! {
 }
 
 #[inline]
-pub(super) fn next() -> u64 {
+pub(crate) fn next() -> u64 {
     let mut last = LAST.get();
     if last.is_multiple_of(BLOCK) {
         last = NEXT_BLOCK.fetch_add(BLOCK, Relaxed);

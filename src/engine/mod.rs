@@ -1,97 +1,65 @@
 //! The engine: carriers, stacks, parking and cancellation. `docs/architecture.md` has the map.
 //!
-//! The groups below are listed from the bottom up, and no two modules import each other.
+//! The modules are listed from the bottom up. Each imports only from those before it.
 
-// Plain data.
-mod address;
-mod bindings;
-mod clock;
-mod config;
-mod errands;
+mod alloc;
+
 mod id;
-mod locals;
-mod parcel;
-mod pin_event;
-mod record;
-mod recycler;
-pub(crate) mod spans;
-pub(crate) mod thread_end;
 
-// Waking.
-mod host;
-mod inspect;
-mod mailbox;
-mod run_queue;
-mod timers;
+pub(crate) mod tls_guard;
+
+mod time;
+
+mod observe;
+
+mod config;
+
 mod wake;
 
-// Threads.
-mod container;
-mod context;
-mod crew;
-mod region;
 mod task;
-mod token;
-mod wait;
 
-// Carriers.
 mod carrier;
-pub(crate) mod driver;
-mod enclave;
+
 mod fiber;
-mod fibers;
-mod idle;
-mod idlers;
-mod placement;
-mod pool;
-mod quarantine;
+
 mod scheduler;
-mod simulation;
-mod staff;
-mod standby;
-mod station;
-mod thief;
 
-// Watching.
-mod relief;
-mod report;
-mod watchdog;
+mod diagnostics;
 
-// Making threads.
-mod group;
+mod monitor;
+
 mod spawn;
-mod spawner;
 
-// Stacks within a thread.
 mod continuation;
-mod side_stacks;
 
 #[cfg(all(test, loomlet_loom))]
 mod models;
 
-pub use bindings::Bindings;
-pub(crate) use clock::{Moment, is_simulated};
+pub(crate) use alloc::{any_box::AnyBox, arc::CachedArc};
 pub use config::{InvalidSetting, TracePinned};
 pub(crate) use config::{Settings, checked_stack_size};
-pub(crate) use container::Container;
-pub(crate) use context::Context;
-pub(crate) use continuation::{Core, Hook, Refusal};
-pub(crate) use enclave::Enclave;
-pub(crate) use errands::{Errand, Errands};
-pub(crate) use group::{Group, Member};
-pub(crate) use locals::{Inherit, Lookup};
-pub(crate) use parcel::{Counted, Parcel};
-pub use pin_event::PinEvent;
-pub(crate) use record::Site;
-pub use record::WaitKind;
-pub use region::Region;
-pub use report::{CarrierMetrics, Metrics, ThreadDump, ThreadInfo, WaitInfo};
-pub(crate) use report::{dump_all, dump_one};
-pub(crate) use simulation::Standstill;
-pub(crate) use spawn::{Plan, Unstarted};
-pub(crate) use spawner::Spawner;
-pub(crate) use task::{Handle, Start, TaskRef};
-pub use token::CancelToken;
-pub use wait::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
-pub(crate) use wait::{check, deadline, yield_now};
-pub(crate) use wake::wake;
+pub(crate) use continuation::raw::{RawContinuation, Refusal, SuspendPoint};
+pub use diagnostics::{CarrierMetrics, Metrics, ThreadDump, ThreadInfo, WaitInfo};
+pub(crate) use diagnostics::{dump_all, dump_one};
+pub use observe::pin_event::PinEvent;
+pub(crate) use observe::status::Site;
+pub use observe::status::WaitKind;
+pub(crate) use scheduler::io_driver;
+pub(crate) use scheduler::simulation::DeadlockSignal;
+pub(crate) use spawn::detached_region::DetachedRegion;
+pub(crate) use spawn::handle::RuntimeHandle;
+pub(crate) use spawn::options::{SpawnOptions, Unstarted};
+pub(crate) use spawn::scoped::{RawScope, ScopedJoinHandle};
+pub(crate) use task::context::Context;
+pub(crate) use task::deferred::{Deferred, DeferredJob};
+pub(crate) use task::executor_tag::ExecutorTag;
+pub(crate) use task::locals::{Inherit, Lookup};
+pub use task::park::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
+pub(crate) use task::park::{check, deadline, yield_now};
+pub(crate) use task::raw::{RawJoinHandle, Start, TaskRef};
+pub use task::region::Region;
+pub use task::scoped_values::Bindings;
+pub(crate) use task::spans;
+pub use task::token::CancelToken;
+pub(crate) use time::clock::{Moment, is_simulated};
+pub(crate) use wake::waker::wake;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::workforce::Workforce;
-use crate::engine::{Container, Spawner};
+use super::shared::Shared;
+use crate::engine::{ExecutorTag, RuntimeHandle};
 use crate::sync::Semaphore;
 use crate::{Runtime, thread};
 
@@ -27,7 +27,7 @@ pub struct ExecutorBuilder {
     name: Option<Arc<str>>,
     threads: thread::Builder,
     limit: Option<usize>,
-    runtime: Option<Spawner>,
+    runtime: Option<RuntimeHandle>,
 }
 
 impl ExecutorBuilder {
@@ -58,21 +58,21 @@ impl ExecutorBuilder {
 
     /// Runs the tasks on this runtime. The default is that of the thread which builds the executor.
     pub fn runtime(self, runtime: &Runtime) -> Self {
-        Self { runtime: Some(runtime.spawner.clone()), ..self }
+        Self { runtime: Some(runtime.handle.clone()), ..self }
     }
 
     #[track_caller]
-    pub(super) fn workforce(self, cap: usize) -> Arc<Workforce> {
-        Arc::new(Workforce {
+    pub(super) fn shared(self, cap: usize) -> Arc<Shared> {
+        Arc::new(Shared {
             runtime: match self.runtime {
                 Some(runtime) => runtime,
-                None => Spawner::current(),
+                None => RuntimeHandle::current(),
             },
-            container: Container::new(self.name.unwrap_or_else(|| "executor".into())),
+            container: ExecutorTag::new(self.name.unwrap_or_else(|| "executor".into())),
             threads: self.threads,
             limit: self.limit.map(|limit| Arc::new(Semaphore::new(limit))),
             cap,
-            tally: Default::default(),
+            in_flight: Default::default(),
             token: Default::default(),
             is_stopped: Default::default(),
             is_overloaded: Default::default(),

@@ -2,12 +2,12 @@
 
 mod builder;
 mod cgroup;
+mod in_flight;
 mod load;
 mod monitor;
 mod overload;
 mod per_task;
-mod tally;
-mod workforce;
+mod shared;
 
 pub use builder::ExecutorBuilder;
 pub use load::{Load, ProcessSampler};

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::load::{Load, ProcessSampler};
-use super::workforce::Workforce;
+use super::shared::Shared;
 use crate::engine::Site;
 use crate::error::{Error, catch};
 use crate::shim::Ordering::Relaxed;
@@ -59,21 +59,21 @@ impl Default for Monitor {
 
 impl Monitor {
     /// Samples until the caller is cancelled, or the executor has drained.
-    pub(super) fn watch(mut self, workforce: &Workforce, site: Site) {
+    pub(super) fn watch(mut self, shared: &Shared, site: Site) {
         let mut sampler = self.sampler.unwrap_or_else(|| {
             let mut process = ProcessSampler::new();
             Box::new(move || process.sample())
         });
         let mut streak = 0;
-        while sleep(self.period).is_ok() && !workforce.tally.count().is_drained() {
+        while sleep(self.period).is_ok() && !shared.in_flight.count().is_drained() {
             let load = guarded(site, &mut sampler);
             let is_high = load.cpu > self.thresholds.cpu || load.memory > self.thresholds.memory;
             streak = if is_high { self.samples_to_trip.min(streak + 1) } else { 0 };
             let is_overloaded = streak == self.samples_to_trip;
-            let has_changed = workforce.is_overloaded.swap(is_overloaded, Relaxed) != is_overloaded;
+            let has_changed = shared.is_overloaded.swap(is_overloaded, Relaxed) != is_overloaded;
 
             let (in_flight, rejected) =
-                (workforce.tally.count().in_flight, workforce.shed.load(Relaxed));
+                (shared.in_flight.count().in_flight, shared.shed.load(Relaxed));
             let status = OverloadStatus { load, is_overloaded, in_flight, rejected };
             let change =
                 if is_overloaded { OverloadEvent::Tripped } else { OverloadEvent::Recovered };

@@ -8,7 +8,7 @@ use super::builder::ExecutorBuilder;
 use super::load::Load;
 use super::monitor::{Monitor, OverloadEvent};
 use super::per_task::VirtualThreadPerTaskExecutor;
-use crate::engine::{self, CancelToken, Plan};
+use crate::engine::{self, CancelToken, SpawnOptions};
 use crate::shim::Ordering::Relaxed;
 
 /// A [`VirtualThreadPerTaskExecutor`], to which it dereferences, that refuses new tasks with
@@ -168,11 +168,11 @@ impl OverloadBuilder {
     /// If the OS gives no thread for sampling.
     #[track_caller]
     pub fn build(self) -> io::Result<OverloadRejectingExecutor> {
-        let (plan, workforce) = (Plan::new(), self.executor.workforce(self.cap));
-        let (site, executor) = (plan.site, VirtualThreadPerTaskExecutor(workforce.clone()));
+        let (plan, shared) = (SpawnOptions::new(), self.executor.shared(self.cap));
+        let (site, executor) = (plan.site, VirtualThreadPerTaskExecutor(shared.clone()));
         let stop_sampling = CancelToken::new();
         let token = stop_sampling.clone();
-        let watch = move || token.run(|| self.monitor.watch(&workforce, site));
+        let watch = move || token.run(|| self.monitor.watch(&shared, site));
         if engine::is_simulated() {
             plan.detached(|_| watch()).start();
         } else {

@@ -6,8 +6,8 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::builder::ExecutorBuilder;
-use super::tally::Tally;
-use super::workforce::Workforce;
+use super::in_flight::InFlight;
+use super::shared::Shared;
 use crate::error::{BoxError, CancelReason, Cancelled, Error};
 use crate::future::{Hold, VCompletableFuture};
 use crate::lowlevel::{checkpoint, checkpoint_shielded};
@@ -31,7 +31,7 @@ use crate::shim::Ordering::Relaxed;
 /// # Ok::<(), loomlet::Error>(())
 /// ```
 #[doc(alias("newVirtualThreadPerTaskExecutor", "ExecutorService"))]
-pub struct VirtualThreadPerTaskExecutor(pub(super) Arc<Workforce>);
+pub struct VirtualThreadPerTaskExecutor(pub(super) Arc<Shared>);
 
 impl VirtualThreadPerTaskExecutor {
     /// An executor on the caller's runtime, with no limits.
@@ -150,13 +150,13 @@ impl VirtualThreadPerTaskExecutor {
         tasks: impl IntoIterator<Item = impl FnOnce() -> Result<T, BoxError> + Send + 'static>,
         join: impl FnOnce(&mut dyn Iterator<Item = VCompletableFuture<T>>) -> R,
     ) -> R {
-        struct Running(Arc<Tally>);
+        struct Running(Arc<InFlight>);
         impl Drop for Running {
             fn drop(&mut self) {
                 self.0.leave();
             }
         }
-        let (site, batch) = (Location::caller(), Arc::new(Tally::default()));
+        let (site, batch) = (Location::caller(), Arc::new(InFlight::default()));
         let mut futures = tasks.into_iter().map(|task| {
             let Ok(()) = batch.enter(|_| Ok::<_, Infallible>(()));
             // Dropped in this order, whether the task runs or not.
@@ -177,7 +177,7 @@ impl VirtualThreadPerTaskExecutor {
 
     /// Refuses new tasks, and returns at once. Running tasks go on, and may still submit more.
     pub fn shutdown(&self) {
-        self.0.tally.close();
+        self.0.in_flight.close();
     }
 
     /// Refuses all new tasks, cancels the running ones, and returns at once. Each future gets what its
@@ -198,9 +198,9 @@ impl VirtualThreadPerTaskExecutor {
     /// a [`timeout`](crate::timeout) the tasks get that long to finish.
     pub fn close(&self) {
         self.shutdown();
-        if !self.0.container.holds_current() && self.0.tally.wait().is_err() {
+        if !self.0.container.holds_current() && self.0.in_flight.wait().is_err() {
             self.shutdown_now();
-            _ = shield(|| self.0.tally.wait());
+            _ = shield(|| self.0.in_flight.wait());
         }
     }
 
@@ -221,24 +221,24 @@ impl VirtualThreadPerTaskExecutor {
             "a task cannot wait for its own executor to end; call `await_termination` from outside"
         );
         checkpoint_shielded();
-        self.0.tally.wait()
+        self.0.in_flight.wait()
     }
 
     /// Whether it has been shut down or closed.
     #[doc(alias = "isShutdown")]
     pub fn is_shutdown(&self) -> bool {
-        self.0.tally.count().is_closed
+        self.0.in_flight.count().is_closed
     }
 
     /// Whether it is shut down, and every task has ended.
     #[doc(alias = "isTerminated")]
     pub fn is_terminated(&self) -> bool {
-        self.0.tally.count().is_drained()
+        self.0.in_flight.count().is_drained()
     }
 
     /// How many tasks have been accepted and have not ended.
     pub fn in_flight(&self) -> usize {
-        self.0.tally.count().in_flight
+        self.0.in_flight.count().in_flight
     }
 
     /// Whether submitting a task can wait.
@@ -252,7 +252,7 @@ impl ExecutorBuilder {
     /// Makes the executor.
     #[track_caller]
     pub fn build(self) -> VirtualThreadPerTaskExecutor {
-        VirtualThreadPerTaskExecutor(self.workforce(usize::MAX))
+        VirtualThreadPerTaskExecutor(self.shared(usize::MAX))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::error::CancelReason::Requested;
 use crate::error::Cancelled;
 use crate::lowlevel::checkpoint;
 use crate::scope::{Scope, scope};
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 use crate::thread::is_virtual;
 
 /// Runs `f` on each item, each on a virtual thread of its own and at most `limit` at once, and gives
@@ -137,7 +137,7 @@ where
     assert!(limit > 0, "a concurrency limit of 0 would let nothing run; use 1 or more");
     let (f, (sender, finished)) = (&f, &channel::unbounded());
     let (mut items, mut in_flight) = (items.into_iter().fuse(), 0);
-    let (run, batch) = (&|item| report(f(item), sender), &Lock::new(Vec::new()));
+    let (run, batch) = (&|item| report(f(item), sender), &SpinLock::new(Vec::new()));
     scope(|s| {
         let mut next = || -> Result<Option<T>, Cancelled> {
             while in_flight < limit {
@@ -197,7 +197,7 @@ fn start<'scope, A: Send, E: Send>(
     scope: &'scope Scope<'scope, '_, E>,
     item: A,
     run: &'scope (impl Fn(A) -> Result<(), E> + Sync),
-    batch: &'scope Lock<Vec<A>>,
+    batch: &'scope SpinLock<Vec<A>>,
 ) {
     if is_virtual() {
         scope.fork(move || run(item));

@@ -158,9 +158,9 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
         if self.is_done() || deadline == Moment::NEVER {
             return VCompletableFuture::of(self.into_chain());
         }
-        let (venue, site) = (self.take_venue(), Location::caller());
+        let (executor, site) = (self.take_executor(), Location::caller());
         VCompletableFuture::of(timeout::limit(self.into_chain(), deadline, fallback, site))
-            .at(venue)
+            .at(executor)
     }
 
     /// Gathers two futures, and keeps this one's wish for where the next stage runs.
@@ -170,7 +170,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
         other: VCompletableFuture<U, impl Hold>,
         rule: Rule,
     ) -> VCompletableFuture<R> {
-        let venue = self.take_venue();
-        gather(rule, [self.into_chain(), other.into_chain()]).at(venue)
+        let executor = self.take_executor();
+        gather(rule, [self.into_chain(), other.into_chain()]).at(executor)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::chain::Chain;
 use super::handle::VCompletableFuture;
 use super::stage::{Step, erased};
-use crate::engine::{self, Bindings, Moment, Plan, Start, Unstarted};
+use crate::engine::{self, Bindings, Moment, SpawnOptions, Start, Unstarted};
 use crate::error::{BoxError, Error};
 use crate::time::sleep_until;
 
@@ -40,7 +40,7 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     #[track_caller]
     #[doc(alias("supplyAsync", "completeAsync"))]
     pub fn supply_async(f: impl FnOnce() -> Result<T, BoxError> + Send + 'static) -> Self {
-        let (thread, future) = Self::prepare(Plan::new(), (), || f().map_err(Error::new));
+        let (thread, future) = Self::prepare(SpawnOptions::new(), (), || f().map_err(Error::new));
         thread.start();
         future
     }
@@ -63,13 +63,13 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     /// Makes a thread that runs `f`, then any stages that wait for it, and then drops `guard`.
     #[inline]
     pub(crate) fn prepare(
-        plan: Plan,
+        plan: SpawnOptions,
         guard: impl Send + 'static,
         f: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> (Unstarted, Self) {
         let [chain, claim] = Chain::new(plan.site);
         let (future, bindings) = (Self::of(claim), Bindings::current());
-        let thread = Plan { inherits_span: true, ..plan }.detached(move |start: Start| {
+        let thread = SpawnOptions { inherits_span: true, ..plan }.detached(move |start: Start| {
             let _guard = guard;
             chain.begin(move || {
                 Step::of(&bindings, || match start.and_then(|()| engine::check()) {

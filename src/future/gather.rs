@@ -8,7 +8,7 @@ use super::ends::{Consumer, Sink, Upstream};
 use super::stage::{Outcome, discard, let_go};
 use crate::engine::Site;
 use crate::error::CancelReason;
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
 /// How the outcomes of several inputs make one.
 pub(super) struct Rule {
@@ -28,7 +28,7 @@ pub(super) type Outcomes = std::iter::Flatten<std::vec::IntoIter<Option<Outcome>
 struct Gather {
     rule: Rule,
     site: Site,
-    state: Lock<State>,
+    state: SpinLock<State>,
 }
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Rule {
         let ([output, claim], size) = (Chain::new(site), inputs.size_hint().0);
         let state =
             State { output: Some(output), outcomes: Vec::with_capacity(size), ..State::default() };
-        let gather = Arc::new(Gather { rule: self, site, state: Lock::new(state) });
+        let gather = Arc::new(Gather { rule: self, site, state: SpinLock::new(state) });
 
         let mut count = 0;
         for (index, input) in inputs.enumerate() {

@@ -2,7 +2,6 @@
 //!
 //! Start at [`VCompletableFuture`] for futures, and at [`block_on`] for async code.
 
-mod alarm;
 mod block_on;
 mod cancel_on_drop;
 mod chain;
@@ -18,6 +17,7 @@ mod stage;
 mod state;
 mod then;
 mod timeout;
+mod timer;
 mod trampoline;
 
 pub use block_on::{BlockingIter, block_on, block_on_stream};
@@ -26,5 +26,5 @@ pub(crate) use handle::Hold;
 pub use handle::VCompletableFuture;
 pub use promise::{BrokenPromise, Promise};
 pub use shared::SharedFuture;
-pub(crate) use stage::{Job, Venue};
+pub(crate) use stage::{Job, StageExecutor};
 pub use state::FutureState;

@@ -8,7 +8,7 @@ use std::task::{self, Poll};
 use super::chain::Chain;
 use super::handle::VCompletableFuture;
 use super::stage::{Outcome, erased};
-use crate::engine::Plan;
+use crate::engine::SpawnOptions;
 use crate::error::{BoxError, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint, wait_for};
 
@@ -98,7 +98,7 @@ impl<T> Promise<T> {
 #[inline]
 fn deliver(chain: Chain, outcome: Outcome) {
     if std::thread::panicking() {
-        let plan = Plan::at(chain.site()).without_locals();
+        let plan = SpawnOptions::at(chain.site()).without_locals();
         plan.detached(|_| chain.resume(outcome)).start();
     } else {
         chain.resume(outcome);

@@ -15,7 +15,7 @@ use super::trampoline;
 use crate::engine::Site;
 use crate::error::{CancelReason, Error, catch};
 use crate::lowlevel::{Ticket, WaitQueue};
-use crate::shim::{Lock, LockGuard};
+use crate::shim::{SpinLock, SpinLockGuard};
 use crate::unhandled::report;
 
 /// A [`VCompletableFuture`] that is `Clone`, from [`shared`](VCompletableFuture::shared). It has the
@@ -30,7 +30,7 @@ pub struct Share<T> {
 
 struct Hub<T> {
     outcome: OnceLock<Result<T, Error>>,
-    state: Lock<State>,
+    state: SpinLock<State>,
     site: Site,
 }
 
@@ -60,11 +60,11 @@ impl<T: Clone + Send + Sync + 'static> VCompletableFuture<T> {
     /// ```
     #[track_caller]
     pub fn shared(self) -> SharedFuture<T> {
-        let (venue, work) = (self.take_venue(), self.into_chain());
-        let state = Lock::new(State { work: Some(work.clone()), idle: 1, ..State::default() });
+        let (executor, work) = (self.take_executor(), self.into_chain());
+        let state = SpinLock::new(State { work: Some(work.clone()), idle: 1, ..State::default() });
         let hub = Arc::new(Hub { outcome: OnceLock::new(), state, site: work.site() });
         work.deliver_to(|| Consumer::Sink(hub.clone(), 0));
-        SharedFuture::holding(Share { hub, claim: OnceLock::new() }).at(venue)
+        SharedFuture::holding(Share { hub, claim: OnceLock::new() }).at(executor)
     }
 }
 
@@ -169,7 +169,7 @@ impl<T> Drop for Hub<T> {
 }
 
 /// Lets the work go if no consumer is left.
-fn review(mut state: LockGuard<'_, State>) {
+fn review(mut state: SpinLockGuard<'_, State>) {
     let is_needed = state.idle > 0 || !state.line.is_empty();
     let (work, cancelled) = (state.work.take_if(|_| !is_needed), state.cancelled);
     drop(state);

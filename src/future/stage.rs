@@ -6,21 +6,23 @@ use std::sync::Arc;
 use super::chain::Chain;
 use super::queue::Queue;
 use super::trampoline::contain;
-use crate::engine::{Bindings, CancelToken, Parcel, Plan, Region, Site, Spawner, Start};
+use crate::engine::{
+    AnyBox, Bindings, CancelToken, Region, RuntimeHandle, Site, SpawnOptions, Start,
+};
 use crate::error::{CancelReason, Error, catch};
 use crate::unhandled::report;
 
 /// The handle's type says what is in the parcel. The error is boxed to keep this to two words.
-pub(super) type Outcome = Result<Parcel, Box<Error>>;
+pub(super) type Outcome = Result<AnyBox, Box<Error>>;
 
 #[inline(always)]
 pub(super) fn erased<T: Any + Send>(result: Result<T, Error>) -> Outcome {
-    result.map(Parcel::new).map_err(Box::new)
+    result.map(AnyBox::new).map_err(Box::new)
 }
 
 #[inline(always)]
 pub(super) fn typed<T: Any>(outcome: Outcome) -> Result<T, Error> {
-    outcome.map(Parcel::take).map_err(|error| *error)
+    outcome.map(AnyBox::take).map_err(|error| *error)
 }
 
 /// Drops an outcome that nobody will read. Its failure goes to the hook.
@@ -44,7 +46,7 @@ pub(super) fn discard(outcome: Outcome, site: Site) {
 
 /// What a stage gives: an outcome, or a chain to take one from. It is flat to stay in registers.
 pub(super) enum Step {
-    Value(Parcel),
+    Value(AnyBox),
     Failure(Box<Error>),
     Follow(Chain),
 }
@@ -77,7 +79,7 @@ impl Step {
 pub(crate) type Job = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
 /// Something that makes threads for stages.
-pub(crate) trait Venue: Send + Sync {
+pub(crate) trait StageExecutor: Send + Sync {
     /// Runs `job` on a new thread, or tells it why not.
     fn launch(self: Arc<Self>, site: Site, job: Job);
 
@@ -87,25 +89,25 @@ pub(crate) trait Venue: Send + Sync {
     }
 }
 
-impl Venue for Spawner {
+impl StageExecutor for RuntimeHandle {
     fn launch(self: Arc<Self>, site: Site, job: Job) {
-        let plan = Plan::at(site).without_locals();
+        let plan = SpawnOptions::at(site).without_locals();
         plan.detached(|start: Start| job(start.map_err(Error::from))).start_on(&self);
     }
 }
 
 /// A closure, and the function that knows its type.
 pub(super) struct Stage {
-    closure: Parcel,
-    call: fn(Parcel, Outcome) -> Step,
+    closure: AnyBox,
+    call: fn(AnyBox, Outcome) -> Step,
 }
 
 /// The closure of a stage that needs more than to be called.
 struct Special {
     stage: Stage,
-    venue: Option<Arc<dyn Venue>>,
+    executor: Option<Arc<dyn StageExecutor>>,
     /// Set for a stage that runs even if it is cancelled: the runtime to run it on then.
-    cleans_up_on: Option<Spawner>,
+    cleans_up_on: Option<RuntimeHandle>,
 }
 
 impl Stage {
@@ -118,37 +120,41 @@ impl Stage {
 
     #[inline]
     fn plain<F: FnOnce(Outcome) -> Step + Send + 'static>(f: F) -> Self {
-        Self { closure: Parcel::new(f), call: |f, outcome| f.take::<F>()(outcome) }
+        Self { closure: AnyBox::new(f), call: |f, outcome| f.take::<F>()(outcome) }
     }
 
-    /// Has it run on a thread of `venue`.
-    pub(super) fn at(mut self, venue: Arc<dyn Venue>) -> Self {
+    /// Has it run on a thread of `executor`.
+    pub(super) fn at(mut self, executor: Arc<dyn StageExecutor>) -> Self {
         let cleans_up_on = self.cleans_up_on();
-        let stage = match venue.token() {
+        let stage = match executor.token() {
             Some(token) => Self::plain(move |outcome| token.run(|| self.run(outcome))),
             None => self,
         };
-        Self::special(Special { stage, venue: Some(venue), cleans_up_on })
+        Self::special(Special { stage, executor: Some(executor), cleans_up_on })
     }
 
     /// Makes it a clean-up.
     #[track_caller]
     pub(super) fn always(self) -> Self {
-        Self::special(Special { stage: self, venue: None, cleans_up_on: Some(Spawner::current()) })
+        Self::special(Special {
+            stage: self,
+            executor: None,
+            cleans_up_on: Some(RuntimeHandle::current()),
+        })
     }
 
     fn special(special: Special) -> Self {
-        let call = |special: Parcel, outcome| special.take::<Special>().stage.run(outcome);
-        Self { closure: Parcel::new(special), call }
+        let call = |special: AnyBox, outcome| special.take::<Special>().stage.run(outcome);
+        Self { closure: AnyBox::new(special), call }
     }
 
-    fn cleans_up_on(&mut self) -> Option<Spawner> {
+    fn cleans_up_on(&mut self) -> Option<RuntimeHandle> {
         self.closure.get_mut::<Special>()?.cleans_up_on.clone()
     }
 
     #[inline]
-    pub(super) fn take_venue(&mut self) -> Option<Arc<dyn Venue>> {
-        self.closure.get_mut::<Special>()?.venue.take()
+    pub(super) fn take_executor(&mut self) -> Option<Arc<dyn StageExecutor>> {
+        self.closure.get_mut::<Special>()?.executor.take()
     }
 
     #[inline]

@@ -4,8 +4,8 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::handle::{Hold, VCompletableFuture};
-use super::stage::{Stage, Step, Venue, typed};
-use crate::engine::Spawner;
+use super::stage::{Stage, StageExecutor, Step, typed};
+use crate::engine::RuntimeHandle;
 use crate::error::{BoxError, Error, catch};
 use crate::unhandled::report;
 
@@ -26,19 +26,19 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     #[doc(alias("thenApplyAsync", "thenAcceptAsync", "thenRunAsync", "thenComposeAsync"))]
     #[doc(alias("handleAsync", "whenCompleteAsync", "exceptionallyAsync", "thenCombineAsync"))]
     pub fn on_new_thread(self) -> Self {
-        self.at(Some(Arc::new(Spawner::current())))
+        self.at(Some(Arc::new(RuntimeHandle::current())))
     }
 
-    pub(crate) fn at(self, venue: Option<Arc<dyn Venue>>) -> Self {
-        if venue.is_some() {
-            self.hold.claim().chain().replace_venue(venue);
+    pub(crate) fn at(self, executor: Option<Arc<dyn StageExecutor>>) -> Self {
+        if executor.is_some() {
+            self.hold.claim().chain().replace_executor(executor);
         }
         self
     }
 
     /// Takes back the wish for where the next stage runs, to pass it to another future.
-    pub(super) fn take_venue(&self) -> Option<Arc<dyn Venue>> {
-        self.hold.claim().chain().replace_venue(None)
+    pub(super) fn take_executor(&self) -> Option<Arc<dyn StageExecutor>> {
+        self.hold.claim().chain().replace_executor(None)
     }
 
     /// Maps the value. A failure skips `f`.
@@ -199,7 +199,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     #[track_caller]
     #[doc(alias = "copy")]
     pub fn shielded(self) -> VCompletableFuture<T> {
-        let (venue, (promise, copy)) = (self.take_venue(), VCompletableFuture::pending());
+        let (executor, (promise, copy)) = (self.take_executor(), VCompletableFuture::pending());
         self.then::<()>(|input| match input {
             Err(unread) if promise.is_abandoned() => Step::failed(unread),
             input => {
@@ -207,7 +207,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
                 Step::ready(Ok(()))
             }
         });
-        copy.at(venue)
+        copy.at(executor)
     }
 
     /// Attaches a stage whose steps give a `U`.

@@ -1,36 +1,36 @@
-//! A race between a chain and an alarm.
+//! A race between a chain and an timer.
 
 use std::sync::Arc;
 
-use super::alarm::{Alarm, Bell};
 use super::chain::Chain;
 use super::ends::{Consumer, Sink, Upstream};
 use super::stage::{Outcome, let_go};
+use super::timer::{Timer, TimerCallback};
 use super::trampoline::contain;
 use crate::engine::{Moment, Site};
 use crate::error::{CancelReason, Cancelled, Error};
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
-/// Whoever takes the race decides it: the input, the alarm, or a cancel of the output.
-struct Timeout(Lock<Option<Race>>);
+/// Whoever takes the race decides it: the input, the timer, or a cancel of the output.
+struct Timeout(SpinLock<Option<Race>>);
 
 struct Race {
     input: Chain,
     output: Chain,
     /// What the output gets when the time is up, if not a timeout error.
     fallback: Option<Outcome>,
-    alarm: Option<Alarm>,
+    timer: Option<Timer>,
 }
 
 /// A chain that gets the outcome of `input`, if that comes by `due`.
 #[track_caller]
 pub(super) fn limit(input: Chain, due: Moment, fallback: Option<Outcome>, site: Site) -> Chain {
     let [output, claim] = Chain::new(site);
-    let race = Race { input: input.clone(), output, fallback, alarm: None };
-    let timeout = Arc::new(Timeout(Lock::new(Some(race))));
-    let mut alarm = Some(Alarm::set(due, site, timeout.clone()));
+    let race = Race { input: input.clone(), output, fallback, timer: None };
+    let timeout = Arc::new(Timeout(SpinLock::new(Some(race))));
+    let mut timer = Some(Timer::set(due, site, timeout.clone()));
     if let Some(race) = &mut *timeout.0.lock() {
-        race.alarm = alarm.take();
+        race.timer = timer.take();
     }
     input.deliver_to(|| Consumer::Sink(timeout.clone(), 0));
     claim.set_upstream(timeout);
@@ -38,10 +38,10 @@ pub(super) fn limit(input: Chain, due: Moment, fallback: Option<Outcome>, site: 
 }
 
 impl Timeout {
-    /// Takes the race, with its alarm stopped.
+    /// Takes the race, with its timer stopped.
     fn decide(&self) -> Option<Race> {
         let race = self.0.lock().take();
-        race.map(|race| Race { alarm: None, ..race })
+        race.map(|race| Race { timer: None, ..race })
     }
 }
 
@@ -55,8 +55,8 @@ impl Sink for Timeout {
     }
 }
 
-impl Bell for Timeout {
-    fn ring(&self, waited: Result<(), Cancelled>) {
+impl TimerCallback for Timeout {
+    fn fire(&self, waited: Result<(), Cancelled>) {
         let Some(Race { input, output, mut fallback, .. }) = self.decide() else { return };
         let reason = waited.err().map_or(CancelReason::Deadline, |cancelled| cancelled.reason());
         input.cancel(reason);

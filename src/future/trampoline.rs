@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use crate::engine::{Context, Errand, Errands, Plan};
+use crate::engine::{Context, Deferred, DeferredJob, SpawnOptions};
 use crate::error::{catch, discard_panic};
 
 const MAX_DEPTH: usize = 8;
@@ -18,24 +18,24 @@ pub(super) fn run(job: impl FnOnce() + Send + 'static) {
     Context::with(
         #[inline(always)]
         |context| {
-            let errands = &context.errands;
-            let depth = errands.depth.get();
+            let deferred = &context.deferred;
+            let depth = deferred.depth.get();
             if depth == MAX_DEPTH {
                 return defer(Box::new(job));
             }
-            errands.depth.set(depth + 1);
+            deferred.depth.set(depth + 1);
             contain(job);
-            if errands.before_wait.get().is_some() {
-                catch_up(errands, depth);
+            if deferred.before_wait.get().is_some() {
+                catch_up(deferred, depth);
             }
-            errands.depth.set(depth);
+            deferred.depth.set(depth);
         },
     );
 }
 
 /// Queues `job` behind the call of [`run`] that is in progress.
 #[cold]
-pub(super) fn defer(job: Errand) {
+pub(super) fn defer(job: DeferredJob) {
     with_queue(|queue| queue.push_back(job));
 }
 
@@ -46,28 +46,28 @@ pub(super) fn contain(f: impl FnOnce()) {
     catch(f).unwrap_or_else(discard_panic);
 }
 
-fn with_queue(change: impl FnOnce(&mut VecDeque<Errand>)) {
-    Context::with(|Context { errands, .. }| {
-        errands.before_wait.set(Some(hand_over));
-        let mut queues = errands.queues.borrow_mut();
+fn with_queue(change: impl FnOnce(&mut VecDeque<DeferredJob>)) {
+    Context::with(|Context { deferred, .. }| {
+        deferred.before_wait.set(Some(hand_over));
+        let mut queues = deferred.queues.borrow_mut();
         queues.resize_with(MAX_DEPTH, VecDeque::new);
-        change(&mut queues[errands.depth.get() - 1]);
+        change(&mut queues[deferred.depth.get() - 1]);
     });
 }
 
 #[cold]
-fn catch_up(errands: &Errands, level: usize) {
-    let next = || errands.queues.borrow_mut().get_mut(level)?.pop_front();
+fn catch_up(deferred: &Deferred, level: usize) {
+    let next = || deferred.queues.borrow_mut().get_mut(level)?.pop_front();
     std::iter::from_fn(next).for_each(contain);
     if level == 0 {
-        errands.before_wait.set(None);
-        errands.queues.take();
+        deferred.before_wait.set(None);
+        deferred.queues.take();
     }
 }
 
-fn hand_over(errands: &Errands) {
-    for jobs in errands.queues.take().into_iter().filter(|jobs| !jobs.is_empty()) {
-        let plan = Plan::new().without_locals();
+fn hand_over(deferred: &Deferred) {
+    for jobs in deferred.queues.take().into_iter().filter(|jobs| !jobs.is_empty()) {
+        let plan = SpawnOptions::new().without_locals();
         plan.detached(|_| run(|| with_queue(|queue| *queue = jobs))).start();
     }
 }

@@ -32,7 +32,7 @@
 
 // Each module imports only from those listed before it, group by group.
 mod os;
-mod watch;
+mod readiness;
 
 mod poller;
 mod registrations;
@@ -49,9 +49,9 @@ mod udp;
 mod unix;
 
 pub use pollable::Pollable;
+pub use readiness::Direction;
 pub use resolve::{ToSocketAddrs, lookup_host, with_resolver};
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;
 #[cfg(unix)]
 pub use unix::{UnixListener, UnixStream};
-pub use watch::Direction;

@@ -9,8 +9,8 @@ use socket2::SockRef;
 
 use super::os::AsDescriptor;
 use super::poller::Poller;
+use super::readiness::Direction;
 use super::waits::{Call, Waits};
-use super::watch::Direction;
 
 /// Makes calls on any descriptor that the OS can poll park instead of block: a pipe, a child's
 /// output, a terminal, or a kind of socket that this module lacks. On Windows it takes only sockets.

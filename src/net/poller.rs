@@ -16,11 +16,11 @@ use once_cell::sync::OnceCell;
 use slab::Slab;
 
 use super::os;
-use super::watch::Watch;
-use crate::engine::driver::{self, Driver};
+use super::readiness::Readiness;
+use crate::engine::io_driver::{self, Driver};
 use crate::error::{catch, discard_panic};
 use crate::is_virtual;
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
 const INTERRUPT: Token = Token(usize::MAX);
 const EVENTS_PER_POLL: usize = 1024;
@@ -29,7 +29,7 @@ const EVENTS_PER_POLL: usize = 1024;
 pub(super) struct Poller {
     pub(super) registry: Registry,
     /// By token. A late event may reach a token's next holder, which takes it as spurious.
-    pub(super) watches: Lock<Slab<Arc<Watch>>>,
+    pub(super) watches: SpinLock<Slab<Arc<Readiness>>>,
 }
 
 impl Poller {
@@ -37,12 +37,12 @@ impl Poller {
     pub(super) fn shared() -> io::Result<&'static Arc<Self>> {
         static SHARED: OnceCell<Arc<Poller>> = OnceCell::new();
         SHARED.get_or_try_init(|| {
-            let mut pump = Pump::new()?;
-            let poller = pump.poller.clone();
+            let mut event_loop = EventLoop::new()?;
+            let poller = event_loop.poller.clone();
             crate::platform::start_thread("loomlet-poller", move || {
                 loop {
-                    pump.collect(None);
-                    for waker in pump.woken.drain(..) {
+                    event_loop.collect(None);
+                    for waker in event_loop.woken.drain(..) {
                         catch(|| waker.wake()).unwrap_or_else(discard_panic);
                     }
                 }
@@ -53,17 +53,18 @@ impl Poller {
 }
 
 /// The side of a poller that its OS thread owns.
-struct Pump {
+struct EventLoop {
     poller: Arc<Poller>,
     poll: Poll,
     events: Events,
     woken: Vec<Waker>,
 }
 
-impl Pump {
+impl EventLoop {
     fn new() -> io::Result<Self> {
         let poll = Poll::new()?;
-        let poller = Poller { registry: poll.registry().try_clone()?, watches: Lock::default() };
+        let poller =
+            Poller { registry: poll.registry().try_clone()?, watches: SpinLock::default() };
         let events = Events::with_capacity(EVENTS_PER_POLL);
         Ok(Self { poller: Arc::new(poller), poll, events, woken: Vec::new() })
     }
@@ -91,7 +92,7 @@ pub(super) struct Local {
     pub(super) poller: Arc<Poller>,
     /// How many threads are parked in it.
     pub(super) waiters: Cell<usize>,
-    pump: RefCell<Pump>,
+    event_loop: RefCell<EventLoop>,
     interrupter: Waker,
 }
 
@@ -99,16 +100,17 @@ impl Local {
     /// The calling thread's carrier's poller. Without one, as when descriptors have run out, the
     /// shared poller serves.
     pub(super) fn current() -> Option<Rc<Self>> {
-        (os::POLLS_PER_CARRIER && is_virtual()).then(|| driver::get_or_install(Self::new).ok())?
+        (os::POLLS_PER_CARRIER && is_virtual())
+            .then(|| io_driver::get_or_install(Self::new).ok())?
     }
 
     fn new() -> io::Result<Self> {
-        let pump = Pump::new()?;
-        let interrupter = Interrupter(mio::Waker::new(pump.poll.registry(), INTERRUPT)?);
+        let event_loop = EventLoop::new()?;
+        let interrupter = Interrupter(mio::Waker::new(event_loop.poll.registry(), INTERRUPT)?);
         Ok(Self {
-            poller: pump.poller.clone(),
+            poller: event_loop.poller.clone(),
             waiters: Cell::new(0),
-            pump: RefCell::new(pump),
+            event_loop: RefCell::new(event_loop),
             interrupter: Arc::new(interrupter).into(),
         })
     }
@@ -120,16 +122,16 @@ impl Driver for Local {
     }
 
     fn poll(&self, timeout: Option<Duration>) {
-        let pump = &mut *self.pump.borrow_mut();
+        let event_loop = &mut *self.event_loop.borrow_mut();
         let start = timeout.filter(|time| !time.is_zero()).map(|time| (Instant::now(), time));
         let mut left = timeout;
-        while !pump.collect(left) && pump.woken.is_empty() {
+        while !event_loop.collect(left) && event_loop.woken.is_empty() {
             left = start.map(|(start, time)| time.saturating_sub(start.elapsed())).or(left);
             if left == Some(Duration::ZERO) {
                 break;
             }
         }
-        pump.woken.drain(..).for_each(Waker::wake);
+        event_loop.woken.drain(..).for_each(Waker::wake);
     }
 
     fn interrupter(&self) -> Waker {

@@ -10,24 +10,24 @@ use mio::Token;
 
 use super::os::{AsDescriptor, Entry};
 use super::poller::Poller;
-use super::watch::Watch;
-use crate::shim::Lock;
+use super::readiness::Readiness;
+use crate::shim::SpinLock;
 
 /// To be dropped before the descriptor is closed.
 #[derive(Default)]
-pub(super) struct Registrations(Lock<Vec<Registration>>);
+pub(super) struct Registrations(SpinLock<Vec<Registration>>);
 
 struct Registration {
     /// Weak, so that a carrier's descriptors close when it leaves.
     poller: Weak<Poller>,
     token: Token,
     entry: Entry,
-    watch: Arc<Watch>,
+    watch: Arc<Readiness>,
 }
 
 impl Registrations {
     /// The descriptor's watch in `poller`, if it has joined. It stays while the watch is held.
-    pub(super) fn find(&self, poller: &Arc<Poller>) -> Option<Arc<Watch>> {
+    pub(super) fn find(&self, poller: &Arc<Poller>) -> Option<Arc<Readiness>> {
         self.0.lock().iter().find(|known| known.is_in(poller)).map(|known| known.watch.clone())
     }
 
@@ -37,14 +37,14 @@ impl Registrations {
         &self,
         io: &impl AsDescriptor,
         poller: &Arc<Poller>,
-    ) -> io::Result<Arc<Watch>> {
+    ) -> io::Result<Arc<Readiness>> {
         let mut all = self.0.lock();
         if let Some(known) = all.iter_mut().find(|known| known.is_in(poller)) {
             known.entry.rearm(&poller.registry, known.token)?;
             return Ok(known.watch.clone());
         }
         all.retain(Registration::is_in_use);
-        let watch = Arc::new(Watch::default());
+        let watch = Arc::new(Readiness::default());
         let token = Token(poller.watches.lock().insert(watch.clone()));
         let entry = Entry::add(io, &poller.registry, token)
             .inspect_err(|_| drop(poller.watches.lock().remove(token.0)))?;

@@ -8,9 +8,9 @@ use socket2::SockRef;
 
 use super::os::AsDescriptor;
 use super::pollable::Pollable;
+use super::readiness::Direction;
 use super::waits::Call;
-use super::watch::Direction;
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
 /// What std's sockets give when their timeout passes.
 const TIMED_OUT: ErrorKind =
@@ -19,7 +19,7 @@ const TIMED_OUT: ErrorKind =
 /// A socket that is non-blocking to the OS, whatever it is to its user. Clones share it.
 pub(super) struct Socket<T> {
     pub(super) pollable: Pollable<T>,
-    pub(super) mode: Lock<Mode>,
+    pub(super) mode: SpinLock<Mode>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -31,13 +31,16 @@ pub(super) struct Mode {
 impl<T: AsDescriptor> Socket<T> {
     /// Wraps a new socket, which is already non-blocking.
     pub(super) fn new(io: impl Into<T>) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self { pollable: Pollable::of_nonblocking(io.into())?, mode: Lock::default() }))
+        Ok(Arc::new(Self {
+            pollable: Pollable::of_nonblocking(io.into())?,
+            mode: SpinLock::default(),
+        }))
     }
 
     pub(super) fn from_std(io: T) -> io::Result<Arc<Self>> {
         let socket = SockRef::from(&io);
         let timeouts = [socket.read_timeout()?, socket.write_timeout()?];
-        let mode = Lock::new(Mode { timeouts, is_nonblocking: false });
+        let mode = SpinLock::new(Mode { timeouts, is_nonblocking: false });
         Ok(Arc::new(Self { pollable: Pollable::new(io)?, mode }))
     }
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use socket2::{Domain, Type};
 
+use super::readiness::Direction;
 use super::resolve::{ToSocketAddrs, first_that_works};
 use super::socket::{Socket, forward, socket};
 use super::stream::{listener, stream};
 use super::waits::Call;
-use super::watch::Direction;
 use crate::lowlevel::checkpoint;
 
 /// A TCP server's socket, like [`std::net::TcpListener`]. The [module](super) has an example.

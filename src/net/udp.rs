@@ -4,9 +4,9 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+use super::readiness::Direction;
 use super::resolve::{ToSocketAddrs, first_that_works, lookup_host, no_address};
 use super::socket::{Socket, forward, socket, timeouts};
-use super::watch::Direction;
 
 /// A UDP socket, like [`std::net::UdpSocket`].
 ///

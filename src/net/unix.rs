@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::readiness::Direction;
 use super::socket::{Socket, forward, socket};
 use super::stream::{listener, stream};
-use super::watch::Direction;
 use crate::lowlevel::checkpoint;
 use crate::sleep;
 

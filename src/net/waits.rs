@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::os::AsDescriptor;
 use super::poller::{Local, Poller};
+use super::readiness::{Direction, Readiness, Seen};
 use super::registrations::Registrations;
-use super::watch::{Direction, Seen, Watch};
 use crate::engine::Moment;
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
 
@@ -101,7 +101,7 @@ impl Waits {
 
 /// A thread's call in progress. If it has waited, it may have used up an event that was for others.
 struct Turn {
-    watch: Option<Arc<Watch>>,
+    watch: Option<Arc<Readiness>>,
     direction: Direction,
     /// When to give up. It is set at the first wait.
     until: Option<Moment>,
@@ -115,7 +115,7 @@ impl Drop for Turn {
     }
 }
 
-fn look(watch: Option<&Watch>, direction: Direction) -> Seen {
+fn look(watch: Option<&Readiness>, direction: Direction) -> Seen {
     watch.map_or_else(Seen::default, |watch| watch.look(direction))
 }
 

@@ -6,11 +6,11 @@ use std::task::Waker;
 use crate::engine::Unstarted;
 use crate::error::Cancelled;
 use crate::lowlevel::{WaitKind, checkpoint, wait_for};
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
 pub(super) struct Limit {
     places: usize,
-    state: Lock<State>,
+    state: SpinLock<State>,
 }
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ struct State {
 
 impl Limit {
     pub(super) fn new(places: usize) -> Self {
-        Self { places, state: Lock::default() }
+        Self { places, state: SpinLock::default() }
     }
 
     /// Waits until the body may take a place.

@@ -12,7 +12,7 @@ use super::subtask::{Subtask, SubtaskState};
 use super::supervisor::{self, Group, OnError, Options, Supervisor};
 use crate::error::{Cancelled, Error};
 use crate::shield;
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 use crate::sync::Semaphore;
 
 /// An open scope whose subtasks all return `Result<T, E>` to its policy: the entrants of a race
@@ -38,7 +38,7 @@ struct Bench<P> {
     /// One caller at a time. The policy may wait, so callers park here.
     turn: Semaphore,
     /// The policy, and whether it has decided. It is out during a call, and lost if that panics.
-    policy: Lock<Option<(P, bool)>>,
+    policy: SpinLock<Option<(P, bool)>>,
 }
 
 impl<P: Policy> Rule<P::Value, P::Error> for Bench<P> {
@@ -61,7 +61,7 @@ pub(super) fn run<'env, P: Policy + 'env>(
     ) -> Result<(), P::Error>,
 ) -> Result<P, P::Error> {
     let bench =
-        Arc::new(Bench { turn: Semaphore::new(1), policy: Lock::new(Some((policy, false))) });
+        Arc::new(Bench { turn: Semaphore::new(1), policy: SpinLock::new(Some((policy, false))) });
     let judge = Judge { policy: bench.clone(), has_entrants: AtomicBool::new(false) };
     let result = Supervisor::new(OnError::FailScope, &options, judge)
         .run(options, |group| body(Race::new(group)));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::engine::{Context, Member};
+use crate::engine::{Context, ScopedJoinHandle};
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::checkpoint_shielded;
 use crate::unhandled::Unread;
@@ -25,7 +25,7 @@ pub(super) trait Queue: Sync {
 /// The handle to a forked subtask. It cannot leave its scope, and dropping it changes nothing.
 pub struct Subtask<'scope, T, E = Error> {
     /// An error if the wait for a place was cancelled, so that no thread was made.
-    member: Result<Member<'scope, Outcome<T, E>>, Cancelled>,
+    member: Result<ScopedJoinHandle<'scope, Outcome<T, E>>, Cancelled>,
     queue: Option<&'scope dyn Queue>,
 }
 
@@ -56,7 +56,7 @@ impl SubtaskState {
 impl<'scope, T, E> Subtask<'scope, T, E> {
     #[inline]
     pub(super) fn forked(
-        member: Member<'scope, Outcome<T, E>>,
+        member: ScopedJoinHandle<'scope, Outcome<T, E>>,
         queue: Option<&'scope dyn Queue>,
     ) -> Self {
         Self { member: Ok(member), queue }

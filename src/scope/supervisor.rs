@@ -13,7 +13,7 @@ use crate::engine::{self, Context, Moment, Site, Start};
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::{Bindings, checkpoint_shielded};
 use crate::shim::Ordering::{Acquire, Release};
-use crate::shim::{AtomicBool, Lock};
+use crate::shim::{AtomicBool, SpinLock};
 use crate::timeout;
 use crate::unhandled::Unread;
 
@@ -31,7 +31,7 @@ pub(super) enum OnError<E> {
     Keep(fn(E) -> Error),
 }
 
-pub(super) type Group<'scope, 'env, E, X = ()> = engine::Group<'scope, 'env, Supervisor<E, X>>;
+pub(super) type Group<'scope, 'env, E, X = ()> = engine::RawScope<'scope, 'env, Supervisor<E, X>>;
 
 pub(super) struct Supervisor<E, X> {
     /// What a particular kind of scope shares besides.
@@ -39,7 +39,7 @@ pub(super) struct Supervisor<E, X> {
     on_error: OnError<E>,
     from_cancelled: fn(Cancelled) -> E,
     limit: Option<Box<Limit>>,
-    findings: Lock<Findings<E>>,
+    findings: SpinLock<Findings<E>>,
     has_heard_cancel: AtomicBool,
 }
 
@@ -59,7 +59,7 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
             from_cancelled: E::from,
             limit: options.max_concurrency.map(|places| Box::new(Limit::new(places))),
             has_heard_cancel: AtomicBool::new(false),
-            findings: Lock::new(Findings {
+            findings: SpinLock::new(Findings {
                 first_error: None,
                 is_shut_down: false,
                 cut_short: None,

@@ -141,28 +141,28 @@ macro_rules! atomics {
 }
 atomics!(AtomicBool(bool), AtomicU8(u8), AtomicU64(u64), AtomicUsize(usize));
 
-pub(crate) struct Lock<T> {
+pub(crate) struct SpinLock<T> {
     gate: Bound<Mutex<()>>,
     /// Taken only behind the gate, and so never contended.
     value: spin::mutex::SpinMutex<T>,
 }
 
-pub(crate) struct LockGuard<'a, T> {
+pub(crate) struct SpinLockGuard<'a, T> {
     value: spin::mutex::SpinMutexGuard<'a, T>,
     _gate: MutexGuard<'a, ()>,
 }
 
-impl<T> Lock<T> {
+impl<T> SpinLock<T> {
     pub(crate) const fn new(value: T) -> Self {
         Self { gate: Bound::new(), value: spin::mutex::SpinMutex::new(value) }
     }
 
-    pub(crate) fn lock(&self) -> LockGuard<'_, T> {
+    pub(crate) fn lock(&self) -> SpinLockGuard<'_, T> {
         let _gate = self.gate.get_or(Mutex::default).lock().expect("a panic ends the model");
-        LockGuard { value: self.value.lock(), _gate }
+        SpinLockGuard { value: self.value.lock(), _gate }
     }
 
-    pub(crate) fn lock_patiently(&self) -> LockGuard<'_, T> {
+    pub(crate) fn lock_patiently(&self) -> SpinLockGuard<'_, T> {
         self.lock()
     }
 
@@ -175,19 +175,19 @@ impl<T> Lock<T> {
     }
 }
 
-impl<T: Default> Default for Lock<T> {
+impl<T: Default> Default for SpinLock<T> {
     fn default() -> Self {
         Self::new(T::default())
     }
 }
 
-impl<T: fmt::Debug> fmt::Debug for Lock<T> {
+impl<T: fmt::Debug> fmt::Debug for SpinLock<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.value.fmt(f)
     }
 }
 
-impl<T> Deref for LockGuard<'_, T> {
+impl<T> Deref for SpinLockGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -195,7 +195,7 @@ impl<T> Deref for LockGuard<'_, T> {
     }
 }
 
-impl<T> DerefMut for LockGuard<'_, T> {
+impl<T> DerefMut for SpinLockGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.value
     }

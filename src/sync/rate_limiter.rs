@@ -10,7 +10,7 @@ use super::semaphore::Semaphore;
 use crate::engine::Moment;
 use crate::error::Cancelled;
 use crate::lowlevel::{WaitKind, checkpoint, park};
-use crate::shim::Lock;
+use crate::shim::SpinLock;
 
 /// Limits how often something is done. Tokens flow into a bucket at a steady rate, and each call
 /// takes some out. Waiters are served strictly in the order that they came.
@@ -32,7 +32,7 @@ pub struct RateLimiter {
     period: Duration,
     burst: u32,
     turnstile: Semaphore,
-    bucket: Lock<Bucket>,
+    bucket: SpinLock<Bucket>,
 }
 
 /// So that nothing is rounded, a token counts as `period` in nanoseconds, and each nanosecond adds
@@ -52,7 +52,7 @@ impl RateLimiter {
     pub const fn new(tokens: u32, period: Duration) -> Self {
         assert!(tokens > 0, "a rate of 0 tokens would let nothing pass; use 1 or more");
         assert!(!period.is_zero(), "a rate needs a period that is longer than zero");
-        let bucket = Lock::new(Bucket { missing: 0, at: None });
+        let bucket = SpinLock::new(Bucket { missing: 0, at: None });
         Self { tokens, period, burst: tokens, turnstile: Semaphore::new(1), bucket }
     }
 

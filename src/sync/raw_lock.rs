@@ -19,7 +19,7 @@ use crate::lowlevel::{
     Ticket, WaitKind, WaitQueue, checkpoint, checkpoint_shielded, park, park_shielded, waker,
 };
 use crate::shim::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::shim::{AtomicU64, Lock, LockGuard};
+use crate::shim::{AtomicU64, SpinLock, SpinLockGuard};
 use crate::thread::current_id;
 
 const QUEUED: u64 = 1;
@@ -66,7 +66,7 @@ pub struct RawLock {
     word: AtomicU64,
     /// The last ticket that was handed the lock.
     served: AtomicU64,
-    line: Lock<WaitQueue<Waiter>>,
+    line: SpinLock<WaitQueue<Waiter>>,
 }
 
 #[derive(Debug)]
@@ -76,11 +76,11 @@ struct Waiter {
     is_overtaken: bool,
 }
 
-type Line<'a> = LockGuard<'a, WaitQueue<Waiter>>;
+type Line<'a> = SpinLockGuard<'a, WaitQueue<Waiter>>;
 
 impl RawLock {
     pub(super) const fn new() -> Self {
-        let line = Lock::new(WaitQueue::new());
+        let line = SpinLock::new(WaitQueue::new());
         Self { word: AtomicU64::new(0), served: AtomicU64::new(0), line }
     }
 

@@ -12,7 +12,7 @@ use std::task::Waker;
 use crate::error::Cancelled;
 use crate::lowlevel::{Ticket, WaitKind, WaitQueue, checkpoint, park, waker};
 use crate::shim::Ordering::{Acquire, Release};
-use crate::shim::{AtomicU64, Lock, LockGuard};
+use crate::shim::{AtomicU64, SpinLock, SpinLockGuard};
 
 /// How many waiters are served before the lock is let go and they are woken.
 const BATCH: usize = 32;
@@ -33,7 +33,7 @@ const BATCH: usize = 32;
 /// # call().unwrap();
 /// ```
 pub struct Semaphore {
-    state: Lock<State>,
+    state: SpinLock<State>,
     /// The last ticket served, so that a woken waiter need not take the lock.
     served: AtomicU64,
 }
@@ -64,7 +64,7 @@ impl Semaphore {
     pub const fn new(permits: usize) -> Self {
         let total = countable(permits);
         Self {
-            state: Lock::new(State { free: total, total, line: WaitQueue::new() }),
+            state: SpinLock::new(State { free: total, total, line: WaitQueue::new() }),
             served: AtomicU64::new(0),
         }
     }
@@ -233,7 +233,7 @@ impl Semaphore {
 
     /// Hands out what is free. Waking happens outside the lock.
     #[inline]
-    fn serve(&self, mut state: LockGuard<'_, State>) {
+    fn serve(&self, mut state: SpinLockGuard<'_, State>) {
         let Some(first) = self.serve_one(&mut state) else { return };
         if state.can_serve() {
             return self.serve_many(state, first);
@@ -243,7 +243,7 @@ impl Semaphore {
     }
 
     #[cold]
-    fn serve_many<'a>(&'a self, mut state: LockGuard<'a, State>, first: Waker) {
+    fn serve_many<'a>(&'a self, mut state: SpinLockGuard<'a, State>, first: Waker) {
         let mut served = vec![first];
         loop {
             served.extend(std::iter::from_fn(|| self.serve_one(&mut state)).take(BATCH));

@@ -8,18 +8,18 @@ use std::task::Waker;
 use crate::error::Cancelled;
 use crate::lowlevel::{Ticket, WaitKind, WaitQueue, park, waker};
 use crate::shim::Ordering::{Acquire, Release};
-use crate::shim::{AtomicU64, Lock};
+use crate::shim::{AtomicU64, SpinLock};
 
 #[derive(Default)]
 pub(super) struct Signal {
-    line: Lock<WaitQueue<Waker>>,
+    line: SpinLock<WaitQueue<Waker>>,
     /// The last ticket told.
     told: AtomicU64,
 }
 
 impl Signal {
     pub(super) const fn new() -> Self {
-        Self { line: Lock::new(WaitQueue::new()), told: AtomicU64::new(0) }
+        Self { line: SpinLock::new(WaitQueue::new()), told: AtomicU64::new(0) }
     }
 
     /// Joins the line. The caller goes on to [`wait`](Self::wait) or [`leave`](Self::leave).

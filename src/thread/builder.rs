@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::handle::{HELD, Thread};
 use super::join::JoinHandle;
-use crate::engine::{Plan, Site, Spawner, Unstarted, checked_stack_size};
+use crate::engine::{RuntimeHandle, Site, SpawnOptions, Unstarted, checked_stack_size};
 use crate::error::{Error, Rejection};
 
 /// Settings for virtual threads. It can start any number, and clones share one name counter, so it
@@ -72,7 +72,7 @@ impl Builder {
         f: impl FnOnce() -> T + Send + 'static,
     ) -> Result<JoinHandle<T>, Error> {
         let plan = self.plan(std::panic::Location::caller())?;
-        if Spawner::is_current_closing() {
+        if RuntimeHandle::is_current_closing() {
             return Err(Error::Rejected(Rejection::ShutDown));
         }
         let (thread, handle) = JoinHandle::prepare(plan, f);
@@ -96,7 +96,7 @@ impl Builder {
     }
 
     /// The plan for the next thread.
-    pub(crate) fn plan(&self, site: Site) -> Result<Plan, Error> {
+    pub(crate) fn plan(&self, site: Site) -> Result<SpawnOptions, Error> {
         let stack_size = self.stack_size.map(checked_stack_size).transpose().map_err(Error::new)?;
         let name = match (&self.name, &self.counter) {
             (Some(prefix), Some(counter)) => {
@@ -104,7 +104,12 @@ impl Builder {
             }
             (name, _) => name.clone(),
         };
-        Ok(Plan { name, stack_size, inherits_locals: !self.skips_inheritance, ..Plan::at(site) })
+        Ok(SpawnOptions {
+            name,
+            stack_size,
+            inherits_locals: !self.skips_inheritance,
+            ..SpawnOptions::at(site)
+        })
     }
 }
 

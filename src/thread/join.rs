@@ -7,7 +7,7 @@ use std::task::{self, Poll, ready};
 use futures_core::FusedFuture;
 
 use super::handle::{HELD, Thread};
-use crate::engine::{Context, Handle, Plan, Start, Unstarted};
+use crate::engine::{Context, RawJoinHandle, SpawnOptions, Start, Unstarted};
 use crate::error::{CancelReason, Cancelled, Error, Rejection, catch};
 use crate::unhandled::Unread;
 
@@ -16,14 +16,17 @@ use crate::unhandled::Unread;
 /// Dropping it detaches the thread; if that then panics, the panic goes to the
 /// [failure hook](crate::set_failure_hook).
 pub struct JoinHandle<T> {
-    handle: Handle<Result<T, Box<Unread<Error>>>>,
+    handle: RawJoinHandle<Result<T, Box<Unread<Error>>>>,
     is_spent: bool,
 }
 
 impl<T: Send + 'static> JoinHandle<T> {
     /// Makes a thread that runs `f`, even if it is cancelled before it starts.
     #[inline]
-    pub(crate) fn prepare(plan: Plan, f: impl FnOnce() -> T + Send + 'static) -> (Unstarted, Self) {
+    pub(crate) fn prepare(
+        plan: SpawnOptions,
+        f: impl FnOnce() -> T + Send + 'static,
+    ) -> (Unstarted, Self) {
         let site = plan.site;
         let (thread, handle) = plan.joinable(move |start: Start| {
             // A thread that was held back and then dropped is no failure.

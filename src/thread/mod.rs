@@ -15,7 +15,7 @@ pub use handle::{State, Thread};
 pub use join::JoinHandle;
 pub use local::{AccessError, LocalKey};
 
-use crate::engine::{self, Context, Moment, Plan};
+use crate::engine::{self, Context, Moment, SpawnOptions};
 use crate::error::Cancelled;
 use crate::lowlevel::{self, WaitKind};
 
@@ -38,7 +38,7 @@ use crate::lowlevel::{self, WaitKind};
 #[track_caller]
 #[doc(alias = "startVirtualThread")]
 pub fn spawn<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
-    let (thread, handle) = JoinHandle::prepare(Plan::new(), f);
+    let (thread, handle) = JoinHandle::prepare(SpawnOptions::new(), f);
     thread.start();
     handle
 }

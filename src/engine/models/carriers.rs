@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use loom::sync::mpsc;
 
 use super::{join, model, os_thread, with_carriers};
-use crate::engine::{Plan, WaitKind, wait_for, waker};
+use crate::engine::{SpawnOptions, WaitKind, wait_for, waker};
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::Relaxed;
 
@@ -56,7 +56,7 @@ fn a_carrier_going_to_sleep_sees_shared_work() {
     model(3, || {
         with_carriers(1, |_| {
             let (report, reports) = mpsc::channel();
-            Plan::new().detached(move |_| report.send(()).unwrap()).start();
+            SpawnOptions::new().detached(move |_| report.send(()).unwrap()).start();
             reports.recv().unwrap();
         });
     });
@@ -65,11 +65,11 @@ fn a_carrier_going_to_sleep_sees_shared_work() {
 #[test]
 fn closing_reaches_a_carrier_and_its_waiting_thread() {
     model(2, || {
-        with_carriers(1, |spawner| {
+        with_carriers(1, |handle| {
             let (report, reports) = mpsc::channel();
             let wait = move |_| report.send(crate::sleep(std::time::Duration::MAX)).unwrap();
-            Plan::new().detached(wait).start();
-            spawner.0.close();
+            SpawnOptions::new().detached(wait).start();
+            handle.0.close();
             assert!(reports.recv().unwrap().is_err());
         });
     });
@@ -85,8 +85,10 @@ fn a_searcher_that_finds_work_calls_the_next() {
             (0..3).for_each(|_| loom::thread::yield_now());
             loom::explore();
             let ((release, released), (report, reports)) = (mpsc::channel(), mpsc::channel());
-            Plan::new().detached(move |_| report.send(released.recv().unwrap()).unwrap()).start();
-            Plan::new().detached(move |_| release.send(()).unwrap()).start();
+            SpawnOptions::new()
+                .detached(move |_| report.send(released.recv().unwrap()).unwrap())
+                .start();
+            SpawnOptions::new().detached(move |_| release.send(()).unwrap()).start();
             reports.recv().unwrap()
         });
     });
@@ -95,12 +97,12 @@ fn a_searcher_that_finds_work_calls_the_next() {
 #[test]
 fn a_carrier_going_to_sleep_sees_work_dealt_to_it() {
     model(1, || {
-        with_carriers(1, |spawner| {
+        with_carriers(1, |handle| {
             // The first makes the carrier busy, and the second meets it as it runs out of work.
             for _ in 0..2 {
                 let (report, reports) = mpsc::channel();
-                let task = Plan::new().detached(move |_| report.send(()).unwrap()).0.take();
-                spawner.0.stations[0].deal(task.unwrap());
+                let task = SpawnOptions::new().detached(move |_| report.send(()).unwrap()).0.take();
+                handle.0.remotes[0].deal(task.unwrap());
                 reports.recv().unwrap();
             }
         });

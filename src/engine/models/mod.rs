@@ -18,16 +18,16 @@ use loom::cell::UnsafeCell;
 use loom::thread::JoinHandle;
 use once_cell::sync::Lazy;
 
-use super::carrier::Carrier;
-use super::clock::{self, Moment};
-use super::config::{Config, Settings};
-use super::fibers::Fibers;
-use super::host::Host;
-use super::pool::Pool;
-use super::run_queue::RunQueue;
-use super::scheduler::Scheduler;
-use super::spawner::Spawner;
-use super::station::{Lane, Station};
+use crate::engine::carrier::local::Carrier;
+use crate::engine::carrier::remote::{Lane, Remote};
+use crate::engine::carrier::runtime_state::RuntimeState;
+use crate::engine::config::{Config, Settings};
+use crate::engine::fiber::table::Fibers;
+use crate::engine::scheduler::run::Scheduler;
+use crate::engine::spawn::handle::RuntimeHandle;
+use crate::engine::time::clock::{self, Moment};
+use crate::engine::wake::os_threads::OsThreadEntry;
+use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::shim;
 
 const STACK: usize = 256 << 10;
@@ -59,7 +59,7 @@ fn model(preemptions: usize, body: fn()) {
                 super::waker();
                 body();
             });
-            Host::all().for_each(|host| _ = host.mailbox.clear());
+            OsThreadEntry::all().for_each(|os_thread| _ = os_thread.remote_queue.clear());
         };
         join(start(execute));
     });
@@ -89,43 +89,43 @@ fn join<T>(thread: JoinHandle<T>) -> T {
 }
 
 /// Runs `f` on this OS thread, with a runtime of real carriers, and then closes that.
-fn with_carriers(count: usize, f: impl FnOnce(&Spawner)) {
+fn with_carriers(count: usize, f: impl FnOnce(&RuntimeHandle)) {
     static CONFIG: Lazy<Config> = Lazy::new(|| Settings::default().check().unwrap());
-    let pool = Arc::new(Pool::new(Config { parallelism: count, ..CONFIG.clone() }));
-    pool.roster().carriers = count;
+    let pool = Arc::new(RuntimeState::new(Config { parallelism: count, ..CONFIG.clone() }));
+    pool.os_threads().carriers = count;
     let carriers: Vec<_> = (0..count).map(|index| staff(&pool, index)).collect();
     let threads: Vec<_> = carriers.into_iter().map(carry).collect();
-    let spawner = Spawner(pool);
-    spawner.enter(|| f(&spawner));
+    let handle = RuntimeHandle(pool);
+    handle.enter(|| f(&handle));
     // Closing multiplies the schedules, so only a model that does it itself explores them.
     loom::stop_exploring();
-    spawner.0.close();
+    handle.0.close();
     // Their hosts are given back in a fixed order, so that each execution starts alike.
     threads.into_iter().rev().for_each(|thread| drop(join(thread)));
 }
 
 /// Moves what is not `Send` between a model's threads.
-struct Parcel<T>(T);
+struct AnyBox<T>(T);
 
 // SAFETY: they all run on one OS thread.
-unsafe impl<T> Send for Parcel<T> {}
+unsafe impl<T> Send for AnyBox<T> {}
 
-fn staff(pool: &Arc<Pool>, index: usize) -> Parcel<Carrier> {
-    let station = Arc::new(Station::new(index));
-    pool.stations.push(station.clone());
-    let deque = station.worker.lock().take().unwrap();
-    let carrier = Carrier::new(pool.clone(), station.clone(), deque);
-    station.assign(Lane::General, true);
-    station.host.store(carrier.lease.id, Release);
-    Parcel(carrier)
+fn staff(pool: &Arc<RuntimeState>, index: usize) -> AnyBox<Carrier> {
+    let remote = Arc::new(Remote::new(index));
+    pool.remotes.push(remote.clone());
+    let deque = remote.worker.lock().take().unwrap();
+    let carrier = Carrier::new(pool.clone(), remote.clone(), deque);
+    remote.assign(Lane::General, true);
+    remote.os_thread.store(carrier.registration.id, Release);
+    AnyBox(carrier)
 }
 
-fn carry(parcel: Parcel<Carrier>) -> JoinHandle<Parcel<Carrier>> {
+fn carry(parcel: AnyBox<Carrier>) -> JoinHandle<AnyBox<Carrier>> {
     start(move || {
         let carrier = &parcel.0;
-        RunQueue::with(|queue| *queue = RunQueue::new(carrier.lease.id));
+        ReadyQueue::with(|queue| *queue = ReadyQueue::new(carrier.registration.id));
         carrier.install(|| Scheduler::new(carrier, Fibers::new(STACK).unwrap()).run());
-        RunQueue::with(|queue| *queue = RunQueue::new(u32::MAX));
+        ReadyQueue::with(|queue| *queue = ReadyQueue::new(u32::MAX));
         parcel
     })
 }

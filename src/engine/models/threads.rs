@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::{Drops, Note, join, model, os_thread, with_carriers};
-use crate::engine::task::{Handle, Runnable};
-use crate::engine::{Plan, Region, WaitKind, park};
+use crate::engine::task::raw::{RawJoinHandle, Runnable};
+use crate::engine::{Region, SpawnOptions, WaitKind, park};
 use crate::{CancelReason, CancelToken, Cancelled, scope};
 
 /// Runs a thread's job on an OS thread of its own.
 fn run_aside<T: Send + 'static>(
     job: impl FnOnce() -> T + Send + 'static,
-) -> (loom::thread::JoinHandle<()>, Handle<T>) {
-    let (mut unstarted, handle) = Plan::new().joinable(|_| job());
+) -> (loom::thread::JoinHandle<()>, RawJoinHandle<T>) {
+    let (mut unstarted, handle) = SpawnOptions::new().joinable(|_| job());
     let task: Runnable = unstarted.0.take().unwrap();
     (os_thread(|| task.run(Ok(()), |panic| assert!(panic.is_none()))), handle)
 }

@@ -7,7 +7,7 @@
 //! # Invariants
 //!
 //! 1. A pending chain has one *runner*: whoever its source hands the outcome to. Only the runner
-//!    visits the enclave, and it has left before it passes the chain on.
+//!    visits the region, and it has left before it passes the chain on.
 //! 2. A finished chain stays finished, and later stages go on a new one. A cancel finishes a chain
 //!    behind its runner's back; the runner finds that out at its next step, and stops.
 //! 3. A pending chain and its source hold each other. Finishing lets go of both source and consumer.
@@ -22,20 +22,20 @@ use std::task::{Poll, Waker};
 
 use super::ends::{Consumer, Source, Upstream};
 use super::queue::Queue;
-use super::stage::{Outcome, Stage, Venue, skip_all};
+use super::stage::{Outcome, Stage, StageExecutor, skip_all};
 use super::state::FutureState;
 use super::trampoline::{self, contain};
-use crate::engine::{Counted, Enclave, Site};
+use crate::engine::{CachedArc, DetachedRegion, Site};
 use crate::error::{CancelReason, Error};
-use crate::shim::{Lock, LockGuard};
+use crate::shim::{SpinLock, SpinLockGuard};
 use crate::unhandled::report;
 
 #[derive(Clone)]
-pub(super) struct Chain(Counted<Inner>);
+pub(super) struct Chain(CachedArc<Inner>);
 
 struct Inner {
-    state: Lock<State>,
-    enclave: Enclave,
+    state: SpinLock<State>,
+    region: DetachedRegion,
     site: Site,
 }
 
@@ -47,7 +47,7 @@ struct State {
     source: Source,
     stages: Queue<Stage>,
     /// Where the next stage to be attached is to run, if not in line.
-    venue: Option<Arc<dyn Venue>>,
+    executor: Option<Arc<dyn StageExecutor>>,
     consumer: Consumer,
 }
 
@@ -73,11 +73,11 @@ impl Chain {
                 (state.status, state.outcome) = (FutureState::of(&outcome), Some(outcome));
             }
         };
-        Counted::new(const { Inner::blank() }, fill).map(Self)
+        CachedArc::new(const { Inner::blank() }, fill).map(Self)
     }
 
     #[inline]
-    fn lock(&self) -> LockGuard<'_, State> {
+    fn lock(&self) -> SpinLockGuard<'_, State> {
         self.0.state.lock()
     }
 
@@ -112,15 +112,18 @@ impl Chain {
     }
 
     /// Says where the next stage is to run, and gives the previous wish.
-    pub(super) fn replace_venue(&self, venue: Option<Arc<dyn Venue>>) -> Option<Arc<dyn Venue>> {
-        replace(&mut self.lock().venue, venue)
+    pub(super) fn replace_executor(
+        &self,
+        executor: Option<Arc<dyn StageExecutor>>,
+    ) -> Option<Arc<dyn StageExecutor>> {
+        replace(&mut self.lock().executor, executor)
     }
 
     /// Adds a stage, and runs it if its input is there. Gives the chain that now holds it.
     #[inline]
     pub(super) fn attach(self, stage: Stage) -> Self {
         let mut state = self.lock();
-        if state.status != FutureState::Pending || state.venue.is_some() {
+        if state.status != FutureState::Pending || state.executor.is_some() {
             let sequel = self.attach_slowly(state, stage);
             return sequel.unwrap_or(self);
         }
@@ -131,9 +134,9 @@ impl Chain {
 
     /// Gives a new chain if this one has finished.
     #[inline(never)]
-    fn attach_slowly(&self, mut state: LockGuard<'_, State>, mut stage: Stage) -> Option<Self> {
-        if let Some(venue) = state.venue.take() {
-            stage = stage.at(venue);
+    fn attach_slowly(&self, mut state: SpinLockGuard<'_, State>, mut stage: Stage) -> Option<Self> {
+        if let Some(executor) = state.executor.take() {
+            stage = stage.at(executor);
         }
         let Some(outcome) = state.outcome.take() else {
             state.stages.push(stage);
@@ -141,9 +144,9 @@ impl Chain {
         };
         drop(state);
         let [chain, runner] = Self::new(self.site());
-        if let Some(venue) = stage.take_venue() {
+        if let Some(executor) = stage.take_executor() {
             runner.lock().stages.push(stage);
-            runner.move_to(venue, outcome);
+            runner.move_to(executor, outcome);
         } else {
             runner.begin(|| stage.run(outcome));
         }
@@ -197,7 +200,7 @@ impl Chain {
         let (source, stages) = (take(&mut state.source), replace(&mut state.stages, Queue::new()));
         let (consumer, outcome) = state.conclude(Err(Box::new(Error::Cancelled(reason.into()))));
         drop(state);
-        self.0.enclave.cancel(reason);
+        self.0.region.cancel(reason);
         let site = self.site();
         trampoline::run(move || {
             contain(|| source.cancel(reason));
@@ -229,10 +232,14 @@ impl Inner {
             outcome: None,
             source: Source::Runner,
             stages: Queue::new(),
-            venue: None,
+            executor: None,
             consumer: Consumer::Handle(None),
         };
-        Self { state: Lock::new(state), enclave: Enclave::new(), site: Location::caller() }
+        Self {
+            state: SpinLock::new(state),
+            region: DetachedRegion::new(),
+            site: Location::caller(),
+        }
     }
 }
 

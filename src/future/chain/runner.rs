@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::Chain;
 use crate::error::Error;
 use crate::future::ends::{Consumer, Source};
-use crate::future::stage::{Outcome, Stage, Step, Venue, discard};
+use crate::future::stage::{Outcome, Stage, StageExecutor, Step, discard};
 use crate::future::trampoline::{self, contain};
 
 /// Why a runner passes its chain on.
 enum Handover {
-    Move(Arc<dyn Venue>, Outcome),
+    Move(Arc<dyn StageExecutor>, Outcome),
     Follow(Chain),
 }
 
@@ -37,13 +37,13 @@ impl Chain {
             #[inline(always)]
             move || {
                 let mut handover = None;
-                self.0.enclave.visit(
+                self.0.region.visit(
                     #[inline(always)]
                     || self.run_stages(first(), &mut handover),
                 );
                 match handover {
                     None => {}
-                    Some(Handover::Move(venue, outcome)) => self.move_to(venue, outcome),
+                    Some(Handover::Move(executor, outcome)) => self.move_to(executor, outcome),
                     Some(Handover::Follow(inner)) => self.follow(inner),
                 }
             },
@@ -71,8 +71,8 @@ impl Chain {
                 drop(state);
                 return discard(outcome, self.site());
             }
-            if let Some(venue) = state.stages.front_mut().and_then(Stage::take_venue) {
-                return *handover = Some(Handover::Move(venue, outcome));
+            if let Some(executor) = state.stages.front_mut().and_then(Stage::take_executor) {
+                return *handover = Some(Handover::Move(executor, outcome));
             }
             let Some(stage) = state.stages.pop() else {
                 let (consumer, outcome) = state.conclude(outcome);
@@ -84,9 +84,9 @@ impl Chain {
         }
     }
 
-    /// Goes on from a thread of `venue`. If there is none to be had, the next stage fails.
+    /// Goes on from a thread of `executor`. If there is none to be had, the next stage fails.
     #[inline(never)]
-    pub(super) fn move_to(self, venue: Arc<dyn Venue>, outcome: Outcome) {
+    pub(super) fn move_to(self, executor: Arc<dyn StageExecutor>, outcome: Outcome) {
         let site = self.site();
         let job = move |start: Result<(), Error>| {
             let Err(refusal) = start else { return self.resume(outcome) };
@@ -98,7 +98,7 @@ impl Chain {
                 Step::failed(error)
             });
         };
-        venue.launch(site, Box::new(job));
+        executor.launch(site, Box::new(job));
     }
 
     /// Waits for `inner`. A chain with nothing left to do but pass the outcome to another steps out

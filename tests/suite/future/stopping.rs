@@ -269,7 +269,7 @@ fn a_timeout_that_is_set_while_another_rings_is_kept() {
     struct ParksTheClock(mpsc::Sender<bool>);
     impl Drop for ParksTheClock {
         fn drop(&mut self) {
-            let is_clock = std::thread::current().name() == Some("loomlet-alarms");
+            let is_clock = std::thread::current().name() == Some("loomlet-timers");
             self.0.send(is_clock).unwrap();
             is_clock.then(std::thread::park);
         }

@@ -1,0 +1,89 @@
+//! A `Box<dyn Any>` whose memory comes from the [`block_cache`].
+//!
+//! It is one word. A result of one or two words passes in registers, where a larger one is written
+//! in pieces and copied in blocks, which stalls the processor for longer than an allocation takes.
+#![allow(unsafe_code)]
+
+use std::any::{Any, TypeId};
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+use crate::engine::alloc::block_cache;
+
+/// Like a `Box<dyn Any + Send>`. It points to a `Packed<T>` whose label is that of `T`.
+pub(crate) struct AnyBox(NonNull<&'static Label>);
+
+// SAFETY: it owns a value that is `Send`.
+unsafe impl Send for AnyBox {}
+
+struct Label {
+    contents: TypeId,
+    drop: unsafe fn(NonNull<&'static Label>),
+}
+
+#[repr(C)]
+struct Packed<T> {
+    label: &'static Label,
+    value: T,
+}
+
+impl<T: Any> Packed<T> {
+    const LABEL: Label = Label {
+        contents: TypeId::of::<T>(),
+        // SAFETY: only the parcel's destructor calls this.
+        drop: |block| drop(unsafe { Self::unpack(block) }),
+    };
+
+    /// # Safety
+    ///
+    /// `block` is a `Self` from the block_cache, and is not used again.
+    #[inline]
+    unsafe fn unpack(block: NonNull<&'static Label>) -> T {
+        let block = block.cast::<Self>();
+        // SAFETY: promised by the caller.
+        unsafe {
+            let value = (&raw const (*block.as_ptr()).value).read();
+            block_cache::free(block);
+            value
+        }
+    }
+}
+
+impl AnyBox {
+    #[inline]
+    pub(crate) fn new<T: Any + Send>(value: T) -> Self {
+        let block = block_cache::allocate::<Packed<T>>();
+        // SAFETY: the block is fresh, and fits.
+        unsafe { block.write(Packed { label: &Packed::<T>::LABEL, value }) };
+        Self(block.cast())
+    }
+
+    #[inline]
+    fn label(&self) -> &'static Label {
+        // SAFETY: the label is the first field of every `Packed`.
+        unsafe { self.0.read() }
+    }
+
+    #[inline]
+    pub(crate) fn get_mut<T: Any>(&mut self) -> Option<&mut T> {
+        // SAFETY: the label says that it is a `Packed<T>`, which this parcel owns.
+        (self.label().contents == TypeId::of::<T>())
+            .then(|| unsafe { &mut self.0.cast::<Packed<T>>().as_mut().value })
+    }
+
+    /// The contents. Panics unless they are a `T`.
+    #[inline]
+    pub(crate) fn take<T: Any>(mut self) -> T {
+        assert!(self.get_mut::<T>().is_some(), "the parcel holds another type");
+        // SAFETY: the type was just checked, and the parcel is not dropped.
+        unsafe { Packed::unpack(ManuallyDrop::new(self).0) }
+    }
+}
+
+impl Drop for AnyBox {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the label is that of the contents, and this is the last use.
+        unsafe { (self.label().drop)(self.0) };
+    }
+}

@@ -1,0 +1,9 @@
+//! The scheduler's data: what each carrier owns, and what carriers share.
+
+pub(crate) mod fiber_cache;
+pub(crate) mod idle_set;
+pub(crate) mod local;
+pub(crate) mod placement;
+pub(crate) mod quarantine;
+pub(crate) mod remote;
+pub(crate) mod runtime_state;

@@ -1,0 +1,4 @@
+//! Coroutines inside a thread.
+
+pub(crate) mod raw;
+pub(crate) mod stacks;

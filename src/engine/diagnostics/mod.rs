@@ -1,0 +1,18 @@
+//! What the engine tells an operator: dumps, pinning reports and metrics.
+
+mod collect;
+mod deadlock;
+mod dump;
+mod json;
+mod metrics;
+mod pin;
+mod signal;
+mod symbols;
+mod text;
+
+pub(crate) use collect::register;
+pub(crate) use collect::{dump_all, dump_one};
+pub use dump::{ThreadDump, ThreadInfo, WaitInfo};
+pub use metrics::{CarrierMetrics, Metrics};
+pub(crate) use pin::PinReporter;
+pub(crate) use signal::dump_on_signal;

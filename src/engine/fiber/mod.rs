@@ -1,0 +1,4 @@
+//! Running threads on stacks.
+
+pub(crate) mod entry;
+pub(crate) mod table;

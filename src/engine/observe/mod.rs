@@ -1,0 +1,5 @@
+//! What threads publish for dumps and the watchdog to read.
+
+pub(crate) mod pin_event;
+pub(crate) mod stack_request;
+pub(crate) mod status;

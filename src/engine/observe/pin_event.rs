@@ -1,0 +1,58 @@
+//! What is said of a thread that holds its carrier for long.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::observe::status::Label;
+
+/// A thread has held its carrier for long, while others could not run. Printing it gives the report
+/// that goes to standard error by default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[doc(alias = "VirtualThreadPinned")]
+pub struct PinEvent {
+    /// The thread's [id](crate::thread::Thread::id).
+    pub thread: u64,
+    /// Its name, if it was given one.
+    pub name: Option<Arc<str>>,
+    /// The line that started it.
+    pub site: &'static Location<'static>,
+    /// The index of its carrier.
+    pub carrier: usize,
+    /// How long it had held the carrier; it may hold it still.
+    pub held: Duration,
+    /// Whether it was asleep in the kernel, rather than computing.
+    pub is_blocked: bool,
+    /// How many threads cannot run until it lets go.
+    pub delayed: usize,
+    /// Its frames, innermost first, under [`TracePinned::Full`](crate::TracePinned::Full).
+    pub stack: Arc<[String]>,
+}
+
+impl fmt::Display for PinEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { site, carrier, held, delayed, .. } = self;
+        let (doing, remedy) = match self.is_blocked {
+            true => (
+                "blocked",
+                "Wrap the blocking call in `loomlet::blocking`, or use loomlet's own sleep, locks and sockets; a std lock that is held across a wait can block a carrier for good.",
+            ),
+            false => (
+                "computing",
+                "Call `loomlet::yield_now` now and then, or move the work to `loomlet::blocking`.",
+            ),
+        };
+        let thread = Label(self.thread, self.name.as_deref());
+        write!(
+            f,
+            "loomlet: virtual thread {thread}, spawned at {site}, has pinned carrier {carrier} for {held:.0?}, {doing}; "
+        )?;
+        write!(f, "threads behind it: {delayed}.\n  {remedy}")?;
+        if self.stack.is_empty() {
+            f.write_str("\n  LOOMLET_TRACE_PINNED=full shows where it is.")?;
+        }
+        self.stack.iter().try_for_each(|frame| write!(f, "\n    {frame}"))
+    }
+}

@@ -1,0 +1,188 @@
+//! A reference to a runtime, and which runtime new threads go to.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use once_cell::sync::OnceCell;
+
+use crate::engine::carrier::local::Carrier;
+use crate::engine::carrier::remote::Lane;
+use crate::engine::carrier::runtime_state::RuntimeState;
+use crate::engine::config::{Config, Settings};
+use crate::engine::diagnostics;
+use crate::engine::monitor::watchdog;
+use crate::engine::scheduler::launch;
+use crate::engine::scheduler::simulation::DeadlockSignal;
+use crate::engine::task::raw::Runnable;
+use crate::error::CancelReason;
+
+static DEFAULT: OnceCell<RuntimeHandle> = OnceCell::new();
+
+thread_local! {
+    /// The runtime that an OS thread works for, if not the default one.
+    static ENTERED: RefCell<Option<RuntimeHandle>> = const { RefCell::new(None) };
+}
+
+/// Starts threads on one runtime. It does not keep that runtime from shutting down.
+#[derive(Clone)]
+pub(crate) struct RuntimeHandle(pub(crate) Arc<RuntimeState>);
+
+impl RuntimeHandle {
+    /// Starts a runtime.
+    pub(crate) fn launch(config: Config) -> io::Result<Self> {
+        let pool = Arc::new(RuntimeState::new(config));
+        let hired = (0..pool.config.parallelism).try_for_each(|_| {
+            launch::spawn_carrier(&pool, Lane::General, |scheduler| scheduler.run()).map(drop)
+        });
+        let listen = || pool.config.dump_signal.clone().map_or(Ok(()), diagnostics::dump_on_signal);
+        hired
+            .and_then(|()| watchdog::start(&pool))
+            .and_then(|()| listen())
+            .inspect_err(|_| pool.close())?;
+        diagnostics::register(&pool);
+        Ok(Self(pool))
+    }
+
+    /// Starts a runtime whose one carrier follows `seed` and a virtual clock.
+    pub(crate) fn simulate(
+        config: Config,
+        seed: u64,
+        deadlock: Arc<DeadlockSignal>,
+    ) -> io::Result<Self> {
+        let pool = Arc::new(RuntimeState::new(config));
+        launch::spawn_carrier(&pool, Lane::General, move |scheduler| {
+            scheduler.simulate(seed, &deadlock)
+        })?;
+        Ok(Self(pool))
+    }
+
+    /// Makes every carrier look for work.
+    pub(crate) fn notify(&self) {
+        self.0.remotes().for_each(|remote| remote.notify());
+    }
+
+    /// Starts the default runtime with `launch`, and returns false if it had started already.
+    pub(crate) fn set_default<E>(launch: impl FnOnce() -> Result<Self, E>) -> Result<bool, E> {
+        let mut is_new = false;
+        DEFAULT.get_or_try_init(|| launch().inspect(|_| is_new = true))?;
+        Ok(is_new)
+    }
+
+    /// The default runtime, started from the environment's settings on first use.
+    fn try_default() -> Result<&'static Self, crate::BoxError> {
+        DEFAULT
+            .get_or_try_init(|| Ok(Self::launch(Settings::default().or_environment()?.check()?)?))
+    }
+
+    #[track_caller]
+    fn default() -> &'static Self {
+        match Self::try_default() {
+            Ok(handle) => handle,
+            Err(error) => panic!("loomlet cannot start its default runtime: {error}"),
+        }
+    }
+
+    /// Whether the caller's threads have a runtime to go to, once the default one has been tried.
+    #[cold]
+    pub(crate) fn has_current() -> bool {
+        Self::own().is_some() || Self::try_default().is_ok()
+    }
+
+    /// The runtime that the caller's threads go to, if it has started.
+    pub(crate) fn try_current() -> Option<Self> {
+        Self::own().or_else(|| DEFAULT.get().cloned())
+    }
+
+    /// The runtime that the caller's threads go to.
+    #[track_caller]
+    pub(crate) fn current() -> Self {
+        match Self::own() {
+            Some(handle) => handle,
+            None => Self::default().clone(),
+        }
+    }
+
+    fn own() -> Option<Self> {
+        let carried = Carrier::with(|carrier| Some(Self(carrier?.pool.clone())));
+        carried.or_else(|| ENTERED.try_with(|entered| entered.borrow().clone()).ok()?)
+    }
+
+    /// Lends `f` the caller's runtime. Unless that was entered, this touches no shared count.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn with_current<R>(f: impl FnOnce(&RuntimeState) -> R) -> R {
+        let is_carrier = Carrier::with(|carrier| carrier.is_some());
+        let entered = if is_carrier { None } else { Self::own() };
+        let outside = match &entered {
+            None if !is_carrier => Some(Self::default()),
+            entered => entered.as_ref(),
+        };
+        Carrier::with(
+            #[inline(always)]
+            |carrier| {
+                let pool =
+                    outside.map(|outside| &outside.0).or(carrier.map(|carrier| &carrier.pool));
+                f(pool.expect("one is present"))
+            },
+        )
+    }
+
+    /// Whether the caller's runtime refuses new threads.
+    #[track_caller]
+    pub(crate) fn is_current_closing() -> bool {
+        Self::with_current(RuntimeState::is_closing)
+    }
+
+    /// Has the threads that this OS thread starts inside `f` go to this runtime.
+    pub(crate) fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
+        struct Restore(Option<RuntimeHandle>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ENTERED.set(self.0.take());
+            }
+        }
+        let _restore = Restore(ENTERED.replace(Some(self.clone())));
+        f()
+    }
+
+    /// Whether the caller is one of this runtime's own virtual threads, or a blocking call of one.
+    pub(crate) fn is_own_thread(&self) -> bool {
+        Self::own().is_some_and(|own| Arc::ptr_eq(&own.0, &self.0))
+    }
+}
+
+impl fmt::Debug for RuntimeHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RuntimeHandle")
+            .field("parallelism", &self.0.config.parallelism)
+            .finish_non_exhaustive()
+    }
+}
+
+impl RuntimeState {
+    /// Queues a thread, from anywhere.
+    #[inline]
+    pub(crate) fn submit(&self, task: Runnable) {
+        Carrier::with(|carrier| match carrier {
+            Some(carrier) if std::ptr::eq(&*carrier.pool, self) => carrier.push(task),
+            _ => self.submit_from_outside(task),
+        });
+    }
+
+    /// If the last carrier has left, the default runtime tells the thread that it may not start.
+    #[inline(never)]
+    fn submit_from_outside(&self, task: Runnable) {
+        self.inject(Lane::General, task);
+        if !self.is_closing() {
+            return;
+        }
+        self.remotes().for_each(|remote| remote.notify());
+        while self.os_threads().carriers == 0
+            && let Some(stranded) = self.take_from_any_lane()
+        {
+            stranded.region.cancel(CancelReason::Shutdown);
+            RuntimeHandle::default().0.submit(stranded);
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Threads that borrow from their maker, who therefore waits for them on every way out.
+//!
+//! This is the argument of `std::thread::scope`. A job and its output need only outlive `'scope`,
+//! which [`RawScope::run`] picks and which ends inside it, and `run` neither returns nor unwinds before
+//! each member has dropped its job and any unclaimed output, and counted itself out. Nothing that
+//! the caller does with a handle can skip that wait, and a suspended stack is never freed.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::panic::{Location, resume_unwind};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::engine::carrier::runtime_state::RuntimeState;
+use crate::engine::observe::status::{Site, WaitKind};
+use crate::engine::spawn::handle::RuntimeHandle;
+use crate::engine::spawn::options::{SpawnOptions, Unstarted};
+use crate::engine::task::context::Context;
+use crate::engine::task::park::{park, park_shielded};
+use crate::engine::task::raw::{Origin, RawJoinHandle, Runnable, Start};
+use crate::engine::task::region::Region;
+use crate::engine::task::scope_data::ScopeData;
+use crate::engine::task::scoped_values::Bindings;
+use crate::engine::task::spans;
+use crate::engine::time::clock::Moment;
+use crate::engine::wake::key::WakeKey;
+use crate::error::{CancelReason, Cancelled, catch, never_unwinding};
+
+/// A set of borrowing threads, with some state `S` for them to share.
+pub(crate) struct RawScope<'scope, 'env: 'scope, S: 'env> {
+    pub(crate) state: &'scope S,
+    scope: &'scope ScopeData,
+    pool: &'scope RuntimeState,
+    /// Both are invariant, so that neither can be stretched or shrunk.
+    _lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl<'env, S: 'env> RawScope<'_, 'env, S> {
+    /// Runs `body` in a new region, then waits for every member. The first panic, the body's or a
+    /// member's, cancels them all and is resumed after that wait.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn run<R>(
+        state: &S,
+        name: Option<Arc<str>>,
+        deadline: Moment,
+        body: impl for<'scope> FnOnce(&'scope RawScope<'scope, 'env, S>) -> R,
+    ) -> R {
+        RuntimeHandle::with_current(
+            #[inline(always)]
+            |pool| Self::run_on(pool, state, name, deadline, body),
+        )
+    }
+
+    #[inline(always)]
+    fn run_on<R>(
+        pool: &RuntimeState,
+        state: &S,
+        name: Option<Arc<str>>,
+        deadline: Moment,
+        body: impl for<'scope> FnOnce(&'scope RawScope<'scope, 'env, S>) -> R,
+    ) -> R {
+        Context::with(
+            #[inline(always)]
+            |owner| {
+                let mut scope = ScopeData::new(name, owner.task().id, owner.lineage());
+                // SAFETY: the regions are new and stay in this frame. Both are unlinked below,
+                // once no member is left to link them.
+                unsafe {
+                    scope.body.attach(Some(owner.region()), owner.key, deadline);
+                    scope.members.attach(Some(&scope.body), WakeKey::NOBODY, Moment::NEVER);
+                }
+                let group = RawScope { state, scope: &scope, pool, _lifetimes: PhantomData };
+                let result = owner.run_in(
+                    &scope.body,
+                    false,
+                    #[inline(always)]
+                    || {
+                        let result =
+                            catch(|| body(&group)).map_err(|panic| scope.record_panic(panic));
+                        never_unwinding(
+                            #[inline(always)]
+                            || {
+                                while !scope.count.is_zero() && !scope.count.watch() {
+                                    park_shielded(WaitKind::Scope.wait().on_thread(&|| scope.id));
+                                }
+                            },
+                        );
+                        scope.disband();
+                        result
+                    },
+                );
+                match (scope.take_panic(), result) {
+                    (None, Ok(result)) => result,
+                    (panic, result) => {
+                        drop(result);
+                        resume_unwind(panic.expect("the body's panic was recorded"))
+                    }
+                }
+            },
+        )
+    }
+}
+
+impl RuntimeHandle {
+    /// Runs `f` on a thread of this runtime, in the caller's region and bindings, and waits for it.
+    #[track_caller]
+    pub(crate) fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
+        let (site, bindings, mut result) = (Location::caller(), Bindings::current(), None);
+        let job = |start: Start| match start {
+            Err(cancelled) if cancelled.reason() == CancelReason::NoStack => panic!("{cancelled}"),
+            _ => result = Some(bindings.run(f)),
+        };
+        RawScope::run_on(&self.0, &(), None, Moment::NEVER, |group| {
+            group.start(group.prepare(site, job).0)
+        });
+        result.expect("the job ran, or its panic was resumed")
+    }
+}
+
+impl<'scope, S> RawScope<'scope, '_, S> {
+    /// Makes a member. The group does not end before it has been started, or dropped, and has run.
+    #[inline(always)]
+    pub(crate) fn prepare<T: Send + 'scope>(
+        &self,
+        site: Site,
+        job: impl FnOnce(Start) -> T + Send + 'scope,
+    ) -> (Unstarted, ScopedJoinHandle<'scope, T>) {
+        let extras = Context::with(|maker| {
+            if self.scope.name.is_none() && maker.locals.is_empty() && !spans::in_use() {
+                return None;
+            }
+            Some(
+                SpawnOptions { inherits_span: true, ..SpawnOptions::at(site) }
+                    .extras(maker, self.scope.name.clone()),
+            )
+        });
+        self.scope.add_member(self.pool.config.parallelism);
+        let origin = Origin {
+            site: Some(site),
+            sibling_key: self.scope.id,
+            scope: Some(NonNull::from(self.scope)),
+            extras,
+        };
+        // SAFETY: it is counted in, so `run` waits for it within `'scope`, which binds the handle too.
+        let (task, handle) = unsafe { Runnable::borrowing(origin, job) };
+        (Unstarted(Some(task)), ScopedJoinHandle { handle, _scope: PhantomData })
+    }
+
+    #[inline]
+    pub(crate) fn start(&self, member: Unstarted) {
+        member.submit(self.pool);
+    }
+
+    /// The region of the body, and so of the members too.
+    #[inline]
+    pub(crate) fn body_region(&self) -> &'scope Region {
+        &self.scope.body
+    }
+
+    #[inline]
+    pub(crate) fn members_region(&self) -> &'scope Region {
+        &self.scope.members
+    }
+
+    #[inline]
+    pub(crate) fn is_owner(&self) -> bool {
+        Context::with(|context| context.task().id == self.scope.owner_id)
+    }
+
+    pub(crate) fn has_panicked(&self) -> bool {
+        self.scope.has_panicked()
+    }
+
+    /// Waits until there are no members. Only the owner is ever woken from this.
+    pub(crate) fn wait(&self) -> Result<(), Cancelled> {
+        while !self.scope.count.is_zero() && !self.scope.count.watch() {
+            park(WaitKind::Scope.wait().on_thread(&|| self.scope.id))?;
+        }
+        Ok(())
+    }
+}
+
+/// A member's handle, which cannot leave its group.
+pub(crate) struct ScopedJoinHandle<'scope, T> {
+    pub(crate) handle: RawJoinHandle<T>,
+    _scope: PhantomData<&'scope ()>,
+}

@@ -1,0 +1,13 @@
+//! One virtual thread: its allocation, its state while it runs, and how it waits.
+
+pub(crate) mod context;
+pub(crate) mod deferred;
+pub(crate) mod executor_tag;
+pub(crate) mod locals;
+pub(crate) mod park;
+pub(crate) mod raw;
+pub(crate) mod region;
+pub(crate) mod scope_data;
+pub(crate) mod scoped_values;
+pub(crate) mod spans;
+pub(crate) mod token;

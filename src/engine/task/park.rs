@@ -1,0 +1,325 @@
+//! The one way to wait: leave a [`waker`] where the event will find it, check, and [`park`].
+//!
+//! The switch is inlined into its callers. Behind a call, each switch would cost a mispredicted
+//! return, which is more than the switch itself.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use corosensei::Yielder;
+
+use crate::engine::observe::stack_request;
+use crate::engine::observe::status::{WaitKind, Waiting};
+use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
+use crate::engine::task::raw::RawJoinHandle;
+use crate::engine::task::spans;
+use crate::engine::time::clock::Moment;
+use crate::error::{Cancelled, catch, discard_panic};
+use crate::shim::spin_micros;
+
+/// An OS thread whose last wait was shorter than this spins for that long before it sleeps.
+const OS_SPIN: Duration = spin_micros(30);
+
+/// Describes a wait, for thread dumps.
+#[derive(Clone, Copy)]
+pub struct Wait<'a> {
+    kind: WaitKind,
+    until: Moment,
+    on_thread: Option<&'a dyn Fn() -> u64>,
+}
+
+impl<'a> Wait<'a> {
+    /// Names the thread that must act first, such as a lock's holder, so that a dump can find
+    /// deadlocks. `id` gives its [id](crate::thread::Thread::id), or zero, and must not wait.
+    #[inline]
+    pub fn on_thread(self, id: &'a dyn Fn() -> u64) -> Self {
+        Self { on_thread: Some(id), ..self }
+    }
+
+    /// Also ends the park at `until`.
+    #[inline]
+    pub(crate) fn until(self, until: Moment) -> Self {
+        Self { until, ..self }
+    }
+
+    #[inline(always)]
+    fn waiting(&self, since: Moment) -> Waiting {
+        let on_thread = self.on_thread.map_or(0, |id| id());
+        Waiting { kind: self.kind, on_thread, since, until: self.until }
+    }
+}
+
+impl WaitKind {
+    /// A wait of this kind.
+    #[inline]
+    pub const fn wait(self) -> Wait<'static> {
+        Wait { kind: self, until: Moment::NEVER, on_thread: None }
+    }
+}
+
+impl fmt::Debug for Wait<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wait").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}
+
+/// A waker that ends the calling thread's current or next [`park`].
+///
+/// It costs nothing to make, clone or drop, runs no user code, and may outlive the thread and its
+/// runtime.
+#[inline]
+pub fn waker() -> Waker {
+    Context::with(|context| context.key.waker())
+}
+
+/// Waits until the thread's [`waker`] is woken. It may return sooner, so call it in a loop.
+///
+/// A wake-up that came since the last park ends this one at once. Any other wait in between may
+/// use it up, so check the condition after the last call that can wait.
+///
+/// # Cancellation
+///
+/// Fails without waiting in a cancelled region. A cancel that arrives during the wait ends it with
+/// `Ok`, so that the caller checks its condition once more and a success is never lost.
+#[inline(always)]
+pub fn park(wait: Wait<'_>) -> Result<(), Cancelled> {
+    Context::with(
+        #[inline(always)]
+        |context| {
+            context.anchor().link();
+            let region = context.region();
+            region.check()?;
+            context.block(wait.until(wait.until.min(region.deadline())));
+            Ok(())
+        },
+    )
+}
+
+/// Like [`park`], but cancellation and deadlines do not make it fail.
+#[inline(always)]
+pub fn park_shielded(wait: Wait<'_>) {
+    Context::with(
+        #[inline(always)]
+        |context| context.block(wait),
+    );
+}
+
+/// Calls `poll` with the thread's waker, and parks, until it is ready. `poll` must not wait.
+///
+/// # Cancellation
+///
+/// Fails if the region is cancelled when `poll` is pending.
+#[inline(always)]
+pub fn wait_for<T>(
+    wait: Wait<'_>,
+    mut poll: impl FnMut(&Waker) -> Poll<T>,
+) -> Result<T, Cancelled> {
+    let waker = waker();
+    loop {
+        if let Poll::Ready(value) = poll(&waker) {
+            return Ok(value);
+        }
+        park(wait)?;
+    }
+}
+
+/// Opens a call that can wait: yields if the thread has run for long, then checks for cancellation.
+///
+/// # Cancellation
+///
+/// Fails in a cancelled region.
+#[inline]
+pub fn checkpoint() -> Result<(), Cancelled> {
+    Context::with(|context| {
+        context.spend_budget();
+        context.region().check()
+    })
+}
+
+/// Like [`checkpoint`], for calls that ignore cancellation.
+#[inline]
+pub fn checkpoint_shielded() {
+    Context::with(Context::spend_budget);
+}
+
+#[inline]
+pub(crate) fn check() -> Result<(), Cancelled> {
+    Context::with(|context| context.region().check())
+}
+
+/// The earliest deadline that the caller is under.
+#[inline]
+pub(crate) fn deadline() -> Moment {
+    Context::with(|context| context.region().deadline())
+}
+
+#[inline(always)]
+pub(crate) fn yield_now() -> Result<(), Cancelled> {
+    Context::with(
+        #[inline(always)]
+        |context| {
+            if !context.switch(Suspend::YIELD, None) {
+                std::thread::yield_now();
+            }
+            if context.region().is_plainly_live() {
+                return Ok(());
+            }
+            // A thread that keeps yielding gains from the shorter check.
+            if context.has_yielded.replace(true) {
+                context.anchor().link();
+            }
+            context.region().check()
+        },
+    )
+}
+
+impl<T> RawJoinHandle<T> {
+    /// Waits for the thread to end. If it has, this succeeds even in a cancelled region.
+    #[inline(always)]
+    pub(crate) fn wait(&mut self) -> Result<(), Cancelled> {
+        if self.task().is_done() {
+            checkpoint_shielded();
+            return Ok(());
+        }
+        let id = self.task().id;
+        wait_for(WaitKind::Join.wait().on_thread(&move || id), |waker| self.poll_done(waker))
+            .inspect_err(|_| checkpoint_shielded())
+    }
+}
+
+impl Context {
+    #[inline]
+    fn spend_budget(&self) {
+        match self.budget.get().checked_sub(1) {
+            Some(left) => self.budget.set(left),
+            None => self.renew_budget(),
+        }
+    }
+
+    /// Neighbours would see a panicking thread's `panicking()`, so it does not yield unasked.
+    #[cold]
+    fn renew_budget(&self) {
+        self.budget.set(BUDGET);
+        if !std::thread::panicking() {
+            self.switch(Suspend::YIELD, None);
+        }
+    }
+
+    #[inline(always)]
+    fn block(&self, wait: Wait<'_>) {
+        if let Blocker::Os(blocker) = &self.blocker {
+            return self.block_os_thread(blocker, wait);
+        }
+        self.status().begin_wait(wait.waiting(Moment::recent()));
+        self.switch(Suspend(wait.until), wait.on_thread);
+        self.status().end_wait();
+    }
+
+    /// Gives up the carrier until it resumes this thread. Returns false on an OS thread.
+    #[inline(always)]
+    fn switch(&self, suspend: Suspend, on_thread: Option<&dyn Fn() -> u64>) -> bool {
+        self.deferred.prepare_to_wait();
+        let Blocker::Virtual(yielder) = self.blocker else { return false };
+        // SAFETY: the yielder is that of the coroutine which this context belongs to.
+        let yielder = unsafe { yielder.as_ref() };
+        if spans::in_use() {
+            self.suspend_outside_spans(yielder, suspend, on_thread);
+        } else {
+            self.suspend(yielder, suspend, on_thread);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn suspend(
+        &self,
+        yielder: &Yielder<Resume, Suspend>,
+        suspend: Suspend,
+        on_thread: Option<&dyn Fn() -> u64>,
+    ) {
+        while yielder.suspend(suspend) == Resume::Inspect {
+            self.show_stack(yielder, on_thread);
+        }
+        // SAFETY: the carrier leaves the context when this thread next suspends or ends.
+        unsafe { self.enter() };
+        self.budget.set(BUDGET);
+    }
+
+    /// Out of line, so that a program with no subscriber carries nothing across its switches.
+    #[cold]
+    #[inline(never)]
+    fn suspend_outside_spans(
+        &self,
+        yielder: &Yielder<Resume, Suspend>,
+        suspend: Suspend,
+        on_thread: Option<&dyn Fn() -> u64>,
+    ) {
+        let spans = self.move_spans(spans::set_aside);
+        self.suspend(yielder, suspend, on_thread);
+        if let Some(spans) = spans {
+            self.move_spans(|| spans.restore());
+        }
+    }
+
+    /// Calls the subscriber, unless it is the subscriber that waits. Such a wait may use up the
+    /// wake-up of the park around it, so that park is made to end at once.
+    #[cold]
+    fn move_spans<R>(&self, call: impl FnOnce() -> R) -> Option<R> {
+        if self.is_moving_spans.replace(true) {
+            return None;
+        }
+        let is_parking = self.status().waiting().is_some();
+        let result = call();
+        if is_parking && self.status().waiting().is_none() {
+            self.key.wake();
+        }
+        self.is_moving_spans.set(false);
+        Some(result)
+    }
+
+    /// Unwinding takes kilobytes of stack, so it is done on the carrier's.
+    #[cold]
+    fn show_stack(&self, yielder: &Yielder<Resume, Suspend>, on_thread: Option<&dyn Fn() -> u64>) {
+        // SAFETY: the carrier leaves the context when this thread suspends again.
+        unsafe { self.enter() };
+        // The thread is not really running, so the user's closure must neither yield nor unwind.
+        self.budget.set(u32::MAX);
+        let id = catch(|| on_thread.map_or(0, |id| id())).map_err(discard_panic);
+        self.status().set_on_thread(id.unwrap_or(0));
+        let root = std::ptr::from_ref(self).addr();
+        yielder.on_parent_stack(move || stack_request::show(root));
+    }
+
+    #[cold]
+    fn block_os_thread(&self, blocker: &OsBlocker, wait: Wait<'_>) {
+        self.deferred.prepare_to_wait();
+        let remote_queue = &blocker.registration.remote_queue;
+        let start = Moment::now();
+        self.status().begin_wait(wait.waiting(start));
+        let backoff = crossbeam_utils::Backoff::new();
+        let spin_until = wait.until.min(start + OS_SPIN);
+        while blocker.spin.get() && !remote_queue.is_notified() && Moment::now() < spin_until {
+            backoff.snooze();
+        }
+        loop {
+            blocker.parker.sleep(remote_queue, wait.until);
+            let is_woken = remote_queue.clear();
+            if !blocker.registration.requests.any() {
+                break;
+            }
+            self.status().set_on_thread(wait.waiting(start).on_thread);
+            stack_request::show(0);
+            for request in blocker.registration.requests.take() {
+                request.answer(self.task().id, true);
+                request.0.lock().is_complete = true;
+            }
+            if is_woken {
+                break;
+            }
+        }
+        blocker.spin.set(Moment::now().since(start) < 3 * OS_SPIN);
+        self.status().end_wait();
+    }
+}

@@ -1,0 +1,91 @@
+//! Time as the engine counts it: real, or virtual in a simulation.
+
+use std::cell::Cell;
+use std::ops::Add;
+use std::time::Duration;
+
+use crate::platform;
+
+/// A deadline further off than this by the coarse clock has certainly not passed.
+const COARSE_ERROR: u64 = 50_000_000;
+
+thread_local! {
+    static VIRTUAL_NOW: Cell<Option<Moment>> = const { Cell::new(None) };
+    static RECENT: Cell<Moment> = const { Cell::new(Moment(0)) };
+}
+
+/// A point on the monotonic clock, in nanoseconds. Adding saturates at [`Moment::NEVER`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(pub(crate) u64);
+
+impl Moment {
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn now() -> Self {
+        VIRTUAL_NOW.get().unwrap_or_else(|| Self(platform::monotonic_nanos()))
+    }
+
+    /// Reads the clock, and remembers the reading for [`recent`](Self::recent).
+    #[inline]
+    pub(crate) fn refresh() -> Self {
+        RECENT.set(Self::now());
+        RECENT.get()
+    }
+
+    /// This OS thread's last `refresh`. On a carrier it is a few milliseconds old at most.
+    #[inline]
+    pub(crate) fn recent() -> Self {
+        RECENT.get()
+    }
+
+    #[inline]
+    pub(crate) fn after(delay: Duration) -> Self {
+        Self::now() + delay
+    }
+
+    #[inline]
+    pub(crate) fn has_passed(self) -> bool {
+        self != Self::NEVER && self.is_due()
+    }
+
+    fn is_due(self) -> bool {
+        match VIRTUAL_NOW.get() {
+            Some(now) => self <= now,
+            None => {
+                self.0 <= platform::coarse_nanos() + COARSE_ERROR
+                    && self.0 <= platform::monotonic_nanos()
+            }
+        }
+    }
+
+    /// The time from `earlier` to this moment, or zero.
+    #[inline]
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// The time left, or `None` for [`Moment::NEVER`].
+    pub(crate) fn remaining(self) -> Option<Duration> {
+        (self != Self::NEVER).then(|| self.since(Self::now()))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, delay: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(delay.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+/// Whether this OS thread runs on a virtual clock.
+pub(crate) fn is_simulated() -> bool {
+    VIRTUAL_NOW.get().is_some()
+}
+
+/// Puts this OS thread on a virtual clock, which reads `now` until it is set again.
+pub(crate) fn set_virtual(now: Moment) {
+    VIRTUAL_NOW.set(Some(now));
+}

@@ -1,0 +1,7 @@
+//! Making a parked thread runnable, from its own OS thread or another.
+
+pub(crate) mod key;
+pub(crate) mod os_threads;
+pub(crate) mod ready_queue;
+pub(crate) mod remote_queue;
+pub(crate) mod waker;

@@ -1,0 +1,68 @@
+//! The OS threads that can be woken: carriers, and plain threads that have waited in loomlet.
+//!
+//! Hosts are never freed, only passed on to a later OS thread, so an [`WakeKey`] is always safe to
+//! use. Their number is bounded by the most OS threads that were ever in loomlet at once.
+
+use std::ops::Deref;
+
+use crossbeam_utils::CachePadded;
+
+use crate::engine::observe::stack_request::Requests;
+use crate::engine::observe::status::StatusTable;
+use crate::engine::wake::key::WakeKey;
+use crate::engine::wake::remote_queue::RemoteQueue;
+use crate::shim::SpinLock;
+
+static HOSTS: boxcar::Vec<OsThreadEntry> = boxcar::Vec::new();
+static VACANT: SpinLock<Vec<u32>> = SpinLock::new(Vec::new());
+
+#[derive(Default)]
+pub(crate) struct OsThreadEntry {
+    pub(crate) remote_queue: CachePadded<RemoteQueue>,
+    pub(crate) statuses: SpinLock<StatusTable>,
+    pub(crate) requests: Requests,
+}
+
+impl OsThreadEntry {
+    #[inline]
+    pub(crate) fn get(id: u32) -> Option<&'static Self> {
+        HOSTS.get((id as usize).checked_sub(1)?)
+    }
+
+    /// Every host there has been.
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        HOSTS.iter().map(|(_, os_thread)| os_thread)
+    }
+}
+
+/// One OS thread's sole use of a host.
+pub(crate) struct Registration {
+    pub(crate) id: u32,
+    pub(crate) os_thread: &'static OsThreadEntry,
+}
+
+impl Registration {
+    pub(crate) fn new() -> Self {
+        let vacant = VACANT.lock().pop();
+        let id = vacant.unwrap_or_else(|| HOSTS.push(OsThreadEntry::default()) as u32 + 1);
+        assert!(id as usize <= WakeKey::MAX_HOSTS, "over a million OS threads use loomlet at once");
+        Self { id, os_thread: OsThreadEntry::get(id).expect("the host was added") }
+    }
+}
+
+impl Deref for Registration {
+    type Target = OsThreadEntry;
+
+    #[inline]
+    fn deref(&self) -> &OsThreadEntry {
+        self.os_thread
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.remote_queue.collect(&mut Vec::new());
+        drop(std::mem::take(&mut *self.statuses.lock()));
+        VACANT.lock().push(self.id);
+    }
+}

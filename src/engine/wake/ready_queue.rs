@@ -1,0 +1,161 @@
+//! Which of a carrier's started threads may run. Only that carrier touches it: no atomics.
+//!
+//! | A thread that is | when woken            | when it parks                    |
+//! |------------------|-----------------------|----------------------------------|
+//! | parked           | joins the ready queue |                                  |
+//! | anything else    | is marked as notified | is ready at once, if so marked   |
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+
+use crate::engine::wake::key::WakeKey;
+use crate::shim::thread_local;
+
+thread_local! {
+    // No destructor, so that reaching it costs no check. A carrier empties it before it exits.
+    static QUEUE: ManuallyDrop<RefCell<ReadyQueue>> =
+        const { ManuallyDrop::new(RefCell::new(ReadyQueue::new(u32::MAX))) };
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    generation: u16,
+    parked: bool,
+    notified: bool,
+}
+
+pub(crate) struct ReadyQueue {
+    os_thread: u32,
+    slots: Vec<Slot>,
+    vacant: Vec<u32>,
+    pub(crate) ready: VecDeque<u32>,
+    /// Threads that let all others go first, unstarted ones included.
+    pub(crate) yielded: VecDeque<u32>,
+    /// The previous round of those. Each runs once all that the one before it set off has run.
+    pub(crate) released: VecDeque<u32>,
+}
+
+impl ReadyQueue {
+    pub(crate) const fn new(os_thread: u32) -> Self {
+        Self {
+            os_thread,
+            slots: Vec::new(),
+            vacant: Vec::new(),
+            ready: VecDeque::new(),
+            yielded: VecDeque::new(),
+            released: VecDeque::new(),
+        }
+    }
+
+    /// Uses this OS thread's queue. Off a carrier it is empty, and belongs to no host.
+    #[inline(always)]
+    pub(crate) fn with<R>(f: impl FnOnce(&mut Self) -> R) -> R {
+        // With `f` inside, `LocalKey::with` is too large to be inlined, and calls through a pointer.
+        let queue = QUEUE.with(std::ptr::from_ref);
+        // SAFETY: the queue has no destructor, so it lasts as long as this OS thread.
+        f(&mut unsafe { &*queue }.borrow_mut())
+    }
+
+    /// Wakes the thread at `address`, or returns false if it lives on another host.
+    #[inline]
+    pub(crate) fn wake(&mut self, key: WakeKey) -> bool {
+        if key.os_thread() != self.os_thread {
+            return false;
+        }
+        let slot = self.slots.get(key.slot() as usize);
+        if slot.is_some_and(|slot| slot.generation == key.generation()) {
+            self.wake_slot(key.slot());
+        }
+        true
+    }
+
+    #[inline]
+    pub(crate) fn wake_slot(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        if std::mem::take(&mut slot.parked) {
+            self.ready.push_back(index);
+        } else {
+            slot.notified = true;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn park(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        if std::mem::take(&mut slot.notified) {
+            self.ready.push_back(index);
+        } else {
+            slot.parked = true;
+        }
+    }
+
+    /// The longest yielder.
+    #[inline]
+    pub(crate) fn pop_yielder(&mut self) -> Option<u32> {
+        if self.released.is_empty() {
+            std::mem::swap(&mut self.released, &mut self.yielded);
+        }
+        self.released.pop_front()
+    }
+
+    /// Moves up to `count` yielders to the back of the ready queue.
+    pub(crate) fn promote_yielders(&mut self, count: usize) {
+        for _ in 0..count.min(self.released.len() + self.yielded.len()) {
+            let yielder = self.pop_yielder();
+            self.ready.extend(yielder);
+        }
+    }
+
+    /// How many started threads could run.
+    pub(crate) fn runnable(&self) -> usize {
+        self.ready.len() + self.released.len() + self.yielded.len()
+    }
+
+    #[inline]
+    pub(crate) fn claim_slot(&mut self) -> u32 {
+        self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() as u32 - 1
+        })
+    }
+
+    /// Gives a claimed slot to a new thread.
+    #[inline]
+    pub(crate) fn admit(&mut self, index: u32) -> WakeKey {
+        let slot = &mut self.slots[index as usize];
+        *slot =
+            Slot { generation: slot.generation.wrapping_add(1), parked: false, notified: false };
+        WakeKey::new(self.os_thread, index, slot.generation)
+    }
+
+    #[inline]
+    pub(crate) fn release_slot(&mut self, index: u32) {
+        self.vacant.push(index);
+    }
+
+    pub(crate) fn is_parked(&self, index: u32) -> bool {
+        self.slots[index as usize].parked
+    }
+
+    /// How many threads have started and not ended.
+    pub(crate) fn live(&self) -> usize {
+        self.slots.len() - self.vacant.len()
+    }
+
+    /// Drops the vacant slots at the end, has low slots reused first, and says how many remain.
+    pub(crate) fn shrink(&mut self) -> usize {
+        self.vacant.sort_unstable();
+        while self.vacant.pop_if(|last| *last as usize + 1 == self.slots.len()).is_some() {
+            self.slots.pop();
+        }
+        self.vacant.reverse();
+        self.slots.shrink_to_fit();
+        self.vacant.shrink_to_fit();
+        self.ready.shrink_to_fit();
+        self.yielded.shrink_to_fit();
+        self.released.shrink_to_fit();
+        self.slots.len()
+    }
+}

@@ -1,0 +1,145 @@
+//! The timers of timeouts: one OS thread, started on first use, that sleeps until the next is due.
+//!
+//! A virtual thread would do, but it needs a stack for as long as it waits, and it may share its
+//! carrier with the very work that it has to stop. An timer only starts a thread when it rings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, Thread};
+
+use crossbeam_utils::CachePadded;
+use once_cell::sync::OnceCell;
+
+use super::trampoline::contain;
+use crate::engine::{self, Moment, RawJoinHandle, RuntimeHandle, Site, SpawnOptions, Start};
+use crate::error::Cancelled;
+use crate::shim::SpinLock;
+use crate::time::sleep_until;
+
+/// Each OS thread sets its timers on one of this many dials, so that few share a lock.
+const SHARD_COUNT: usize = 16;
+
+static SHARDS: [CachePadded<SpinLock<TimerShard>>; SHARD_COUNT] =
+    [const { CachePadded::new(SpinLock::new(TimerShard::new())) }; SHARD_COUNT];
+
+thread_local! {
+    static OWN_SHARD: &'static SpinLock<TimerShard> = {
+        static TAKEN: AtomicUsize = AtomicUsize::new(0);
+        &SHARDS[TAKEN.fetch_add(1, Relaxed) % SHARD_COUNT]
+    };
+}
+
+/// What an timer sets off.
+pub(super) trait TimerCallback: Send + Sync {
+    /// Called on a new thread: when the time is up, or with the reason why it cannot be awaited.
+    fn fire(&self, outcome: Result<(), Cancelled>);
+}
+
+/// A callback that will fire, unless this is dropped first.
+pub(super) struct Timer(Keeper);
+
+enum Keeper {
+    TimerShard(&'static SpinLock<TimerShard>, Key),
+    /// On a virtual clock, or if the OS gives no thread.
+    Thread(RawJoinHandle<()>),
+}
+
+type Key = (Moment, u64);
+
+struct TimerShard {
+    set: BTreeMap<Key, (Arc<dyn TimerCallback>, Site, RuntimeHandle)>,
+    issued: u64,
+    /// The clock thread looks at this shard again by then.
+    next_look: Moment,
+}
+
+impl Timer {
+    /// Rings `callback` at `due`, on the caller's runtime.
+    #[track_caller]
+    pub(super) fn set(due: Moment, site: Site, callback: Arc<dyn TimerCallback>) -> Self {
+        let Some(clock) = clock() else {
+            let wait = move |start: Start| callback.fire(start.and_then(|()| sleep_until(due)));
+            let (thread, handle) = SpawnOptions::at(site).without_locals().joinable(wait);
+            thread.start();
+            return Self(Keeper::Thread(handle));
+        };
+        let (own, runtime) = (OWN_SHARD.with(|own| *own), RuntimeHandle::current());
+        let mut shard = own.lock();
+        shard.issued += 1;
+        let (key, is_sooner) = ((due, shard.issued), due < shard.next_look);
+        shard.set.insert(key, (callback, site, runtime));
+        shard.next_look = shard.next_look.min(due);
+        drop(shard);
+        if is_sooner {
+            clock.unpark();
+        }
+        Self(Keeper::TimerShard(own, key))
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        match &self.0 {
+            Keeper::TimerShard(shard, key) => {
+                let removed = shard.lock().set.remove(key);
+                // As in `look_at`, this may be the last reference to its runtime.
+                contain(|| drop(removed));
+            }
+            Keeper::Thread(handle) => handle.task().cancel(),
+        }
+    }
+}
+
+impl TimerShard {
+    const fn new() -> Self {
+        Self { set: BTreeMap::new(), issued: 0, next_look: Moment::NEVER }
+    }
+
+    fn first_due(&self) -> Moment {
+        self.set.first_key_value().map_or(Moment::NEVER, |((due, _), _)| *due)
+    }
+}
+
+fn clock() -> Option<&'static Thread> {
+    static CLOCK: OnceCell<Thread> = OnceCell::new();
+    let start = || crate::platform::start_thread("loomlet-timers", keep_time);
+    let running = || CLOCK.get_or_try_init(|| start().map(|clock| clock.thread().clone())).ok();
+    (!engine::is_simulated()).then(running)?
+}
+
+fn keep_time() {
+    loop {
+        let next_look = SHARDS.iter().map(|shard| look_at(shard)).fold(Moment::NEVER, Moment::min);
+        next_look.remaining().map_or_else(thread::park, thread::park_timeout);
+    }
+}
+
+/// Rings what is due, and says when to look again. A look stays planned even if its timer is gone:
+/// otherwise every timeout of a program that has one at a time would wake the clock thread.
+///
+/// After a fire that is at once. Ringing can park this thread, such as to start the default runtime,
+/// and so use up the wake-up from a shard that has had its look.
+fn look_at(shard: &SpinLock<TimerShard>) -> Moment {
+    let (now, mut has_rung) = (Moment::now(), false);
+    loop {
+        let mut shard = shard.lock();
+        let due = shard.first_due();
+        let Some((_, (callback, site, runtime))) =
+            (due <= now).then(|| shard.set.pop_first()).flatten()
+        else {
+            if shard.next_look <= now {
+                shard.next_look = due;
+            }
+            return if has_rung { now } else { shard.next_look };
+        };
+        drop(shard);
+        SpawnOptions::at(site)
+            .without_locals()
+            .detached(move |_| callback.fire(Ok(())))
+            .start_on(&runtime);
+        // The last reference to a runtime drops its user's hooks.
+        contain(|| drop(runtime));
+        has_rung = true;
+    }
+}
