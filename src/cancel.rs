@@ -1,6 +1,6 @@
 //! Deadlines, shields and checks: the calls that shape and read the current region.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::engine::{self, Moment, Region};
 use crate::error::Cancelled;
@@ -21,6 +21,21 @@ use crate::error::Cancelled;
 #[inline]
 pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> R {
     Region::nested(Moment::after(limit), f)
+}
+
+/// Like [`timeout`], with the deadline given as an instant of [`time::now`](crate::time::now).
+///
+/// ```
+/// use std::time::Duration;
+/// use loomlet::{sleep, time, timeout_at};
+///
+/// let deadline = time::now() + Duration::from_millis(1);
+/// assert!(timeout_at(deadline, || sleep(Duration::MAX)).unwrap_err().is_timeout());
+/// ```
+#[inline]
+#[doc(alias = "WithDeadline")]
+pub fn timeout_at<R>(deadline: Instant, f: impl FnOnce() -> R) -> R {
+    timeout(deadline.saturating_duration_since(crate::time::now()), f)
 }
 
 /// Runs `f` out of the reach of all cancellation and deadlines around it, for clean-up that must

@@ -4,7 +4,7 @@
 
 use crate::engine::{self, RuntimeHandle};
 pub use crate::engine::{
-    CarrierMetrics, Metrics, PinEvent, ThreadDump, ThreadInfo, WaitInfo, WaitKind,
+    CarrierMetrics, HoldCause, Metrics, PinEvent, ThreadDump, ThreadInfo, WaitInfo, WaitKind,
 };
 
 /// Lists the threads of every runtime in the process, with what each waits for, its stack, and any

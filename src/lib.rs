@@ -71,7 +71,7 @@ pub mod ureq;
 mod wait_queue;
 
 pub use blocking::blocking;
-pub use cancel::{check_cancelled, shield, timeout};
+pub use cancel::{check_cancelled, shield, timeout, timeout_at};
 pub use continuation::Continuation;
 pub use engine::{CancelToken, InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};

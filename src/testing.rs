@@ -4,7 +4,7 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::engine::{DeadlockSignal, RuntimeHandle, Settings, SpawnOptions, dump_one};
+use crate::engine::{DeadlockSignal, RuntimeHandle, Settings, SpawnOptions, dump_one, violation};
 use crate::error::catch;
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::shield;
@@ -42,6 +42,7 @@ pub fn simulate<T: Send + 'static>(seed: u64, f: impl FnOnce() -> T + Send + 'st
     let pool = handle.0.clone();
     let (main, mut result) = SpawnOptions::new().joinable(move |_| {
         let result = catch(f);
+        let result = violation::take().map_or(result, |message| Err(Box::new(message) as _));
         pool.close();
         result
     });

@@ -26,11 +26,51 @@ pub fn sleep(duration: Duration) -> Result<(), Cancelled> {
     if duration.is_zero() {
         return Ok(());
     }
-    sleep_until(until)
+    wait_until(until)
+}
+
+/// Waits until [`now`] has reached `instant`. Sleeping until each of a series of instants does not
+/// drift, as a series of [`sleep`]s does.
+///
+/// # Cancellation
+///
+/// As for [`sleep`].
+///
+/// ```
+/// use std::time::Duration;
+/// use loomlet::time;
+///
+/// let wake_at = time::now() + Duration::from_millis(1);
+/// time::sleep_until(wake_at)?;
+/// assert!(time::now() >= wake_at);
+/// # Ok::<(), loomlet::Cancelled>(())
+/// ```
+#[inline]
+pub fn sleep_until(instant: Instant) -> Result<(), Cancelled> {
+    sleep(instant.saturating_duration_since(now()))
+}
+
+/// The time left until the earliest deadline that the caller is under, or `None` if there is none.
+/// It is zero once that deadline has passed.
+///
+/// Use it to pass a deadline on to another service, in a header or a `statement_timeout`.
+///
+/// ```
+/// use std::time::Duration;
+/// use loomlet::{time, timeout};
+///
+/// assert_eq!(time::remaining(), None);
+/// let left = timeout(Duration::from_secs(5), time::remaining);
+/// assert!(left.is_some_and(|left| left <= Duration::from_secs(5)));
+/// ```
+#[inline]
+#[doc(alias = "deadline")]
+pub fn remaining() -> Option<Duration> {
+    engine::deadline().remaining()
 }
 
 #[inline]
-pub(crate) fn sleep_until(until: Moment) -> Result<(), Cancelled> {
+pub(crate) fn wait_until(until: Moment) -> Result<(), Cancelled> {
     loop {
         park(WaitKind::Sleep.wait().until(until))?;
         // If a deadline has passed too, the earlier of the two decides, however late this runs.

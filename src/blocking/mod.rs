@@ -107,7 +107,7 @@ fn lend(origin: Origin, work: Box<dyn FnOnce() + Send + '_>) -> Result<(), Cance
     impl Drop for Loan {
         fn drop(&mut self) {
             while !self.0.is_gone() {
-                never_unwinding(|| park_shielded(WaitKind::Blocking.wait()));
+                never_unwinding(|| park_shielded(WaitKind::Blocking.wait().never_panicking()));
             }
         }
     }

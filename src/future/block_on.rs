@@ -8,6 +8,7 @@ use std::task::{self, Poll, Wake, Waker};
 
 use futures_core::Stream;
 
+use crate::engine::{HoldCause, hold};
 use crate::error::Cancelled;
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
 use crate::shim::AtomicBool;
@@ -15,7 +16,11 @@ use crate::shim::Ordering::{AcqRel, Acquire};
 use crate::thread::{is_virtual, yield_now};
 
 /// Runs any future to its end on the calling thread, and parks whenever it is pending. The future
-/// may borrow, need not be `Send`, and may itself make calls that wait.
+/// may borrow, and need not be `Send`.
+///
+/// Each poll [holds the carrier](crate::thread::hold_carrier), because async code often keeps state
+/// in a thread-local for the length of one. So inside the future use `.await`: a blocking loomlet
+/// call there works, but stalls the other threads of the carrier.
 ///
 /// A future that needs tokio's timers or sockets also needs the `tokio` feature's set-up.
 ///
@@ -102,11 +107,11 @@ impl Blocker {
     #[inline]
     fn run<F: Future>(self: Arc<Self>, future: F) -> Result<F::Output, Cancelled> {
         checkpoint()?;
-        let (mut future, waker) = (pin!(future), Waker::from(self.clone()));
+        let (mut future, waker) = (HeldDrop(pin!(Some(future))), Waker::from(self.clone()));
         loop {
-            if let Poll::Ready(output) =
-                future.as_mut().poll(&mut task::Context::from_waker(&waker))
-            {
+            let running = future.0.as_mut().as_pin_mut().expect("only the drop takes it");
+            let poll = || running.poll(&mut task::Context::from_waker(&waker));
+            if let Poll::Ready(output) = hold(HoldCause::Poll, poll) {
                 return Ok(output);
             }
             // A future that has woken itself wants to let others run. The OS sees to that for its own.
@@ -117,6 +122,16 @@ impl Blocker {
                 park(WaitKind::Future.wait())?;
             }
         }
+    }
+}
+
+/// Drops a future with the carrier held. `task_local!` sets its thread-local for that too.
+struct HeldDrop<'a, F>(Pin<&'a mut Option<F>>);
+
+impl<F> Drop for HeldDrop<'_, F> {
+    #[inline]
+    fn drop(&mut self) {
+        hold(HoldCause::Poll, || self.0.set(None));
     }
 }
 

@@ -8,7 +8,7 @@ use super::handle::VCompletableFuture;
 use super::stage::{Step, erased};
 use crate::engine::{self, Bindings, Moment, SpawnOptions, Start, Unstarted};
 use crate::error::{BoxError, Error};
-use crate::time::sleep_until;
+use crate::time::wait_until;
 
 impl<T: Send + 'static> VCompletableFuture<T> {
     /// A future that has this value already.
@@ -54,7 +54,7 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     ) -> Self {
         let start = Moment::after(delay);
         Self::supply_async(move || {
-            sleep_until(start)?;
+            wait_until(start)?;
             engine::check()?;
             f()
         })

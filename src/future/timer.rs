@@ -15,7 +15,7 @@ use super::trampoline::contain;
 use crate::engine::{self, Moment, RawJoinHandle, RuntimeHandle, Site, SpawnOptions, Start};
 use crate::error::Cancelled;
 use crate::shim::SpinLock;
-use crate::time::sleep_until;
+use crate::time::wait_until;
 
 /// Each OS thread sets its timers on one of this many dials, so that few share a lock.
 const SHARD_COUNT: usize = 16;
@@ -59,7 +59,7 @@ impl Timer {
     #[track_caller]
     pub(super) fn set(due: Moment, site: Site, callback: Arc<dyn TimerCallback>) -> Self {
         let Some(clock) = clock() else {
-            let wait = move |start: Start| callback.fire(start.and_then(|()| sleep_until(due)));
+            let wait = move |start: Start| callback.fire(start.and_then(|()| wait_until(due)));
             let (thread, handle) = SpawnOptions::at(site).without_locals().joinable(wait);
             thread.start();
             return Self(Keeper::Thread(handle));

@@ -100,7 +100,7 @@ impl Local {
     /// The calling thread's carrier's poller. Without one, as when descriptors have run out, the
     /// shared poller serves.
     pub(super) fn current() -> Option<Rc<Self>> {
-        (os::POLLS_PER_CARRIER && is_virtual())
+        (os::POLLS_PER_CARRIER && is_virtual() && crate::engine::held().is_none())
             .then(|| io_driver::get_or_install(Self::new).ok())?
     }
 

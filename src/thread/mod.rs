@@ -15,7 +15,7 @@ pub use handle::{State, Thread};
 pub use join::JoinHandle;
 pub use local::{AccessError, LocalKey};
 
-use crate::engine::{self, Context, Moment, SpawnOptions};
+use crate::engine::{self, Context, HoldCause, Moment, SpawnOptions};
 use crate::error::Cancelled;
 use crate::lowlevel::{self, WaitKind};
 
@@ -83,6 +83,42 @@ pub fn is_virtual() -> bool {
 #[doc(alias = "yield")]
 pub fn yield_now() -> Result<(), Cancelled> {
     engine::yield_now()
+}
+
+/// Runs `f`, and lets no other virtual thread run on this carrier until it returns.
+///
+/// Use it around code that keeps state in a thread-local while it waits, such as pyo3's
+/// `Python::attach` or a `scoped-tls` binding. A wait inside `f` blocks the OS thread. Threads that
+/// have not started move to other carriers, but those that have started here are delayed, so keep
+/// such waits short. On a plain OS thread it only calls `f`.
+///
+/// ```
+/// use std::cell::Cell;
+/// use std::time::Duration;
+/// use loomlet::{sleep, spawn, thread::hold_carrier};
+///
+/// thread_local!(static USER: Cell<&str> = const { Cell::new("nobody") });
+///
+/// let request = spawn(|| hold_carrier(|| {
+///     let before = USER.replace("ada");
+///     _ = sleep(Duration::from_millis(1)); // no neighbour can see or change USER meanwhile
+///     USER.replace(before)
+/// }));
+/// assert_eq!(request.join().unwrap(), "ada");
+/// ```
+///
+/// # Cancellation
+///
+/// Deadlines and cancels end the waits inside `f`, as they do anywhere.
+///
+/// # Panics
+///
+/// A wait inside `f` panics if it is for a thread on the same carrier, or for a lock that such a
+/// thread holds, since it could never end. Any other long wait is reported.
+#[inline]
+#[doc(alias("pin", "LockOSThread"))]
+pub fn hold_carrier<R>(f: impl FnOnce() -> R) -> R {
+    engine::hold(HoldCause::Requested, f)
 }
 
 /// Waits until this thread is [unparked](Thread::unpark), or returns at once if it has been since

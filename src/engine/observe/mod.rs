@@ -3,3 +3,4 @@
 pub(crate) mod pin_event;
 pub(crate) mod stack_request;
 pub(crate) mod status;
+pub(crate) mod violation;

@@ -7,6 +7,48 @@ use std::time::Duration;
 
 use crate::engine::observe::status::Label;
 
+/// Why a thread's waits block its carrier, so that no neighbour runs during them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum HoldCause {
+    /// It is inside [`hold_carrier`](crate::thread::hold_carrier).
+    Requested,
+    /// It is inside the `poll` of a future that [`block_on`](crate::block_on) runs.
+    Poll,
+    /// It is inside the initialiser of a std `thread_local!`.
+    ThreadLocalInit,
+    /// It is inside a waker, hook or destructor, which a call that never waits has run.
+    Callback,
+}
+
+impl HoldCause {
+    /// What the user can do about it.
+    pub(crate) fn remedy(self) -> &'static str {
+        match self {
+            Self::Requested => {
+                "Move the wait out of `hold_carrier`, or move the whole call to `loomlet::blocking`."
+            }
+            Self::Poll => "Inside a future, use `.await`; or move the wait out of `block_on`.",
+            Self::ThreadLocalInit => {
+                "Use `per_thread!`, or make the value before the thread-local is first used."
+            }
+            Self::Callback => "Have the callback spawn a thread for the part that waits.",
+        }
+    }
+}
+
+impl fmt::Display for HoldCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Requested => "inside `hold_carrier`",
+            Self::Poll => "inside a future that `block_on` is polling",
+            Self::ThreadLocalInit => "inside the initialiser of a `thread_local!`",
+            Self::Callback => "inside a waker, hook or destructor that must not switch threads",
+        })
+    }
+}
+
 /// A thread has held its carrier for long, while others could not run. Printing it gives the report
 /// that goes to standard error by default.
 #[derive(Clone, Debug)]

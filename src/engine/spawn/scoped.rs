@@ -82,7 +82,12 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                             #[inline(always)]
                             || {
                                 while !scope.count.is_zero() && !scope.count.watch() {
-                                    park_shielded(WaitKind::Scope.wait().on_thread(&|| scope.id));
+                                    park_shielded(
+                                        WaitKind::Scope
+                                            .wait()
+                                            .on_thread(&|| scope.id)
+                                            .never_panicking(),
+                                    );
                                 }
                             },
                         );

@@ -3,6 +3,7 @@
 pub(crate) mod context;
 pub(crate) mod deferred;
 pub(crate) mod executor_tag;
+pub(crate) mod hold;
 pub(crate) mod locals;
 pub(crate) mod park;
 pub(crate) mod raw;

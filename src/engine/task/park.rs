@@ -25,9 +25,12 @@ const OS_SPIN: Duration = spin_micros(30);
 /// Describes a wait, for thread dumps.
 #[derive(Clone, Copy)]
 pub struct Wait<'a> {
-    kind: WaitKind,
-    until: Moment,
-    on_thread: Option<&'a dyn Fn() -> u64>,
+    pub(super) kind: WaitKind,
+    pub(super) until: Moment,
+    pub(super) on_thread: Option<&'a dyn Fn() -> u64>,
+    /// Whether it has an end of its own, apart from any deadline.
+    pub(super) is_timed: bool,
+    pub(super) may_panic: bool,
 }
 
 impl<'a> Wait<'a> {
@@ -41,11 +44,17 @@ impl<'a> Wait<'a> {
     /// Also ends the park at `until`.
     #[inline]
     pub(crate) fn until(self, until: Moment) -> Self {
-        Self { until, ..self }
+        Self { until, is_timed: true, ..self }
+    }
+
+    /// For a wait that must not unwind. If it is held and can never end, it is only reported.
+    #[inline]
+    pub(crate) fn never_panicking(self) -> Self {
+        Self { may_panic: false, ..self }
     }
 
     #[inline(always)]
-    fn waiting(&self, since: Moment) -> Waiting {
+    pub(super) fn waiting(&self, since: Moment) -> Waiting {
         let on_thread = self.on_thread.map_or(0, |id| id());
         Waiting { kind: self.kind, on_thread, since, until: self.until }
     }
@@ -55,7 +64,7 @@ impl WaitKind {
     /// A wait of this kind.
     #[inline]
     pub const fn wait(self) -> Wait<'static> {
-        Wait { kind: self, until: Moment::NEVER, on_thread: None }
+        Wait { kind: self, until: Moment::NEVER, on_thread: None, is_timed: false, may_panic: true }
     }
 }
 
@@ -83,6 +92,11 @@ pub fn waker() -> Waker {
 ///
 /// Fails without waiting in a cancelled region. A cancel that arrives during the wait ends it with
 /// `Ok`, so that the caller checks its condition once more and a success is never lost.
+///
+/// # Panics
+///
+/// If the caller [holds its carrier](crate::thread::hold_carrier), and the thread that `wait`
+/// [names](Wait::on_thread) is on the same one.
 #[inline(always)]
 pub fn park(wait: Wait<'_>) -> Result<(), Cancelled> {
     Context::with(
@@ -91,7 +105,7 @@ pub fn park(wait: Wait<'_>) -> Result<(), Cancelled> {
             context.anchor().link();
             let region = context.region();
             region.check()?;
-            context.block(wait.until(wait.until.min(region.deadline())));
+            context.block(Wait { until: wait.until.min(region.deadline()), ..wait });
             Ok(())
         },
     )
@@ -160,7 +174,7 @@ pub(crate) fn yield_now() -> Result<(), Cancelled> {
     Context::with(
         #[inline(always)]
         |context| {
-            if !context.switch(Suspend::YIELD, None) {
+            if context.holds.cause().is_some() || !context.switch(Suspend::YIELD, None) {
                 std::thread::yield_now();
             }
             if context.region().is_plainly_live() {
@@ -198,11 +212,10 @@ impl Context {
         }
     }
 
-    /// Neighbours would see a panicking thread's `panicking()`, so it does not yield unasked.
     #[cold]
     fn renew_budget(&self) {
         self.budget.set(BUDGET);
-        if !std::thread::panicking() {
+        if self.holds.cause().is_none() {
             self.switch(Suspend::YIELD, None);
         }
     }
@@ -211,6 +224,10 @@ impl Context {
     fn block(&self, wait: Wait<'_>) {
         if let Blocker::Os(blocker) = &self.blocker {
             return self.block_os_thread(blocker, wait);
+        }
+        if let Some(cause) = self.holds.cause() {
+            self.deferred.prepare_to_wait();
+            return self.wait_held(cause, wait);
         }
         self.status().begin_wait(wait.waiting(Moment::recent()));
         self.switch(Suspend(wait.until), wait.on_thread);

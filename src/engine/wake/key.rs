@@ -13,7 +13,7 @@ const GENERATION_BITS: u32 = 16;
 impl WakeKey {
     /// Reaches nobody: hosts are numbered from one.
     pub(crate) const NOBODY: Self = Self(0);
-    pub(crate) const MAX_HOSTS: usize = (1 << (64 - SLOT_BITS - GENERATION_BITS)) - 1;
+    pub(crate) const MAX_OS_THREADS: usize = (1 << (64 - SLOT_BITS - GENERATION_BITS)) - 1;
 
     #[inline]
     pub(crate) fn new(os_thread: u32, slot: u32, generation: u16) -> Self {

@@ -1,6 +1,6 @@
 //! The OS threads that can be woken: carriers, and plain threads that have waited in loomlet.
 //!
-//! Hosts are never freed, only passed on to a later OS thread, so an [`WakeKey`] is always safe to
+//! Entries are never freed, only passed on to a later OS thread, so a [`WakeKey`] is always safe to
 //! use. Their number is bounded by the most OS threads that were ever in loomlet at once.
 
 use std::ops::Deref;
@@ -13,7 +13,7 @@ use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::remote_queue::RemoteQueue;
 use crate::shim::SpinLock;
 
-static HOSTS: boxcar::Vec<OsThreadEntry> = boxcar::Vec::new();
+static ENTRIES: boxcar::Vec<OsThreadEntry> = boxcar::Vec::new();
 static VACANT: SpinLock<Vec<u32>> = SpinLock::new(Vec::new());
 
 #[derive(Default)]
@@ -26,12 +26,12 @@ pub(crate) struct OsThreadEntry {
 impl OsThreadEntry {
     #[inline]
     pub(crate) fn get(id: u32) -> Option<&'static Self> {
-        HOSTS.get((id as usize).checked_sub(1)?)
+        ENTRIES.get((id as usize).checked_sub(1)?)
     }
 
     /// Every host there has been.
     pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
-        HOSTS.iter().map(|(_, os_thread)| os_thread)
+        ENTRIES.iter().map(|(_, os_thread)| os_thread)
     }
 }
 
@@ -44,9 +44,12 @@ pub(crate) struct Registration {
 impl Registration {
     pub(crate) fn new() -> Self {
         let vacant = VACANT.lock().pop();
-        let id = vacant.unwrap_or_else(|| HOSTS.push(OsThreadEntry::default()) as u32 + 1);
-        assert!(id as usize <= WakeKey::MAX_HOSTS, "over a million OS threads use loomlet at once");
-        Self { id, os_thread: OsThreadEntry::get(id).expect("the host was added") }
+        let id = vacant.unwrap_or_else(|| ENTRIES.push(OsThreadEntry::default()) as u32 + 1);
+        assert!(
+            id as usize <= WakeKey::MAX_OS_THREADS,
+            "over a million OS threads use loomlet at once"
+        );
+        Self { id, os_thread: OsThreadEntry::get(id).expect("the entry was added") }
     }
 }
 

@@ -91,6 +91,11 @@ impl ReadyQueue {
         }
     }
 
+    /// For a thread that waits without parking: whether it has been woken since it last asked.
+    pub(crate) fn take_notification(&mut self, index: u32) -> bool {
+        std::mem::take(&mut self.slots[index as usize].notified)
+    }
+
     /// The longest yielder.
     #[inline]
     pub(crate) fn pop_yielder(&mut self) -> Option<u32> {

@@ -17,6 +17,7 @@ use corosensei::Yielder;
 
 use crate::engine::observe::status::{Status, StatusTable};
 use crate::engine::task::deferred::Deferred;
+use crate::engine::task::hold::Holds;
 use crate::engine::task::locals::Locals;
 use crate::engine::task::raw::TaskRef;
 use crate::engine::task::region::Region;
@@ -90,6 +91,7 @@ pub(crate) struct Level {
 pub(crate) struct Context {
     pub(crate) regions: Cell<Regions>,
     pub(crate) budget: Cell<u32>,
+    pub(crate) holds: Holds,
     pub(crate) has_yielded: Cell<bool>,
     /// Whether a switch is calling a `tracing` subscriber.
     pub(crate) is_moving_spans: Cell<bool>,
@@ -121,6 +123,7 @@ impl Context {
         Self {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
             budget: Cell::new(BUDGET),
+            holds: Holds::new(),
             has_yielded: Cell::new(false),
             is_moving_spans: Cell::new(false),
             blocker,

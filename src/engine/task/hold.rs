@@ -1,0 +1,159 @@
+//! Holding the carrier: running code with no switch to a neighbour.
+//!
+//! A wait in such code is a *held wait*. It blocks the OS thread, so the carrier first hands its
+//! unstarted threads to others. A wait that only a neighbour could end panics instead of hanging.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use crate::engine::observe::pin_event::HoldCause;
+use crate::engine::observe::status::{Label, Status, WaitKind, Waiting};
+use crate::engine::observe::violation;
+use crate::engine::task::context::Context;
+use crate::engine::task::park::Wait;
+use crate::engine::time::clock::{self, Moment};
+use crate::engine::wake::os_threads::OsThreadEntry;
+use crate::engine::wake::ready_queue::ReadyQueue;
+use crate::engine::wake::remote_queue::Parker;
+
+/// How often a held wait for another thread checks whether that thread is a neighbour. The check
+/// reads every neighbour's status, so short waits do without it.
+const NEIGHBOUR_CHECK_PERIOD: Duration = Duration::from_millis(20);
+
+thread_local! {
+    /// Tells this OS thread's carrier that a held wait begins, with its cause, or ends.
+    pub(crate) static ON_HELD_WAIT: Cell<fn(Option<HoldCause>)> = const { Cell::new(|_| ()) };
+}
+
+/// The holds that a thread is inside. They are counted, because continuations may end them in any
+/// order.
+pub(crate) struct Holds {
+    count: Cell<u32>,
+    outermost: Cell<HoldCause>,
+}
+
+impl Holds {
+    #[inline]
+    pub(crate) const fn new() -> Self {
+        Self { count: Cell::new(0), outermost: Cell::new(HoldCause::Requested) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn cause(&self) -> Option<HoldCause> {
+        (self.count.get() > 0).then(|| self.outermost.get())
+    }
+}
+
+/// Runs `f` with no switch to a neighbour.
+#[inline(always)]
+pub(crate) fn hold<R>(cause: HoldCause, f: impl FnOnce() -> R) -> R {
+    struct Release<'a>(&'a Holds);
+    impl Drop for Release<'_> {
+        #[inline(always)]
+        fn drop(&mut self) {
+            self.0.count.update(|count| count - 1);
+        }
+    }
+    Context::with(
+        #[inline(always)]
+        |Context { holds, .. }| {
+            if holds.count.replace(holds.count.get() + 1) == 0 {
+                holds.outermost.set(cause);
+            }
+            let _release = Release(holds);
+            f()
+        },
+    )
+}
+
+/// Why the caller holds its carrier, if it is a virtual thread that does.
+#[inline]
+pub(crate) fn held() -> Option<HoldCause> {
+    Context::if_virtual(|context| context.holds.cause())?
+}
+
+/// Panics for a wait that can never end, and fails the simulation that it is in.
+#[cold]
+#[track_caller]
+pub(crate) fn refuse(cause: HoldCause, what: &str) -> ! {
+    let message = format!(
+        "{what}. No other thread can run on its carrier while it is {cause}. {}",
+        cause.remedy()
+    );
+    violation::record(&message);
+    panic!("{message}")
+}
+
+impl Context {
+    /// Blocks the carrier's OS thread until this virtual thread is woken, or `wait` ends.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn wait_held(&self, cause: HoldCause, wait: Wait<'_>) {
+        struct EndWait<'a>(&'a Status);
+        impl Drop for EndWait<'_> {
+            fn drop(&mut self) {
+                self.0.end_wait();
+                ON_HELD_WAIT.get()(None);
+            }
+        }
+        let os_thread = OsThreadEntry::get(self.key.os_thread()).expect("the carrier is running");
+        let (parker, mut woken) = (Parker::new(), Vec::new());
+        let mut is_woken = || {
+            os_thread.remote_queue.collect(&mut woken);
+            ReadyQueue::with(|queue| {
+                woken.drain(..).for_each(|key| _ = queue.wake(key));
+                queue.take_notification(self.key.slot())
+            })
+        };
+        if is_woken() || (clock::is_simulated() && skip_in_simulation(cause, wait)) {
+            return;
+        }
+        let began = Moment::now();
+        self.status().begin_wait(wait.waiting(began));
+        let _end = EndWait(self.status());
+        ON_HELD_WAIT.get()(Some(cause));
+        let mut next_check = began + NEIGHBOUR_CHECK_PERIOD;
+        while !is_woken() && !wait.until.has_passed() {
+            if !wait.may_panic || wait.on_thread.is_none() {
+                next_check = Moment::NEVER;
+            } else if next_check.has_passed() {
+                self.refuse_if_for_neighbour(cause, os_thread, wait.waiting(began));
+                next_check = Moment::after(NEIGHBOUR_CHECK_PERIOD);
+            }
+            parker.sleep(&os_thread.remote_queue, wait.until.min(next_check));
+        }
+    }
+
+    fn refuse_if_for_neighbour(&self, cause: HoldCause, os_thread: &OsThreadEntry, wait: Waiting) {
+        let statuses = os_thread.statuses.lock().clone();
+        let awaited = statuses.iter().find_map(|status| {
+            let it = status.identity().filter(|it| it.id != self.task().id)?;
+            let is_in_awaited_scope = it.owner != 0 && it.sibling_key == wait.on_thread;
+            (it.id == wait.on_thread || is_in_awaited_scope).then(|| (it.id, status.names()))
+        });
+        if let Some((id, names)) = awaited {
+            let neighbour = Label(id, names.thread.as_deref());
+            let what = match wait.kind {
+                WaitKind::Lock => format!("this thread waits for a lock that {neighbour} holds"),
+                _ => format!("this thread waits for {neighbour} to end"),
+            };
+            refuse(cause, &format!("{what}, but they share a carrier"));
+        }
+    }
+}
+
+/// In a simulation no other thread can run, so only time and sockets can end a held wait. Says
+/// whether the wait is over.
+fn skip_in_simulation(cause: HoldCause, wait: Wait<'_>) -> bool {
+    match wait.kind {
+        WaitKind::Io => false,
+        _ if wait.is_timed && wait.until != Moment::NEVER => {
+            clock::set_virtual(wait.until.max(Moment::now()));
+            true
+        }
+        kind if wait.may_panic => {
+            refuse(cause, &format!("this simulated thread waits for another ({kind})"))
+        }
+        _ => false,
+    }
+}
