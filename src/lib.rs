@@ -68,12 +68,11 @@ pub mod tower;
 mod unhandled;
 #[cfg(feature = "ureq")]
 pub mod ureq;
-mod wait_queue;
 
 pub use blocking::blocking;
-pub use cancel::{check_cancelled, shield, timeout, timeout_at};
+pub use cancel::{CancelToken, check_cancelled, shield, timeout, timeout_at};
 pub use continuation::Continuation;
-pub use engine::{CancelToken, InvalidSetting, TracePinned};
+pub use engine::{InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
 pub use executor::{OverloadRejectingExecutor, VirtualThreadPerTaskExecutor};
 pub use fan_out::{Completed, as_completed, for_each_concurrent, map_concurrent};

@@ -62,6 +62,5 @@ pub(crate) use task::raw::{RawJoinHandle, Start, TaskRef};
 pub use task::region::Region;
 pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;
-pub use task::token::CancelToken;
 pub(crate) use time::clock::{Moment, is_simulated};
 pub(crate) use wake::waker::wake;

@@ -8,7 +8,8 @@ use super::builder::ExecutorBuilder;
 use super::load::Load;
 use super::monitor::{Monitor, OverloadEvent};
 use super::per_task::VirtualThreadPerTaskExecutor;
-use crate::engine::{self, CancelToken, SpawnOptions};
+use crate::cancel::CancelToken;
+use crate::engine::{self, SpawnOptions};
 use crate::shim::Ordering::Relaxed;
 
 /// A [`VirtualThreadPerTaskExecutor`], to which it dereferences, that refuses new tasks with

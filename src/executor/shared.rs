@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::in_flight::InFlight;
-use crate::engine::{self, CancelToken, ExecutorTag, RuntimeHandle, Site, SpawnOptions, Start};
+use crate::cancel::CancelToken;
+use crate::engine::{self, ExecutorTag, RuntimeHandle, Site, SpawnOptions, Start};
 use crate::error::{BoxError, Cancelled, Error, Rejection};
 use crate::future::{Job, StageExecutor, VCompletableFuture};
 use crate::shim::Ordering::Relaxed;

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use super::chain::Chain;
 use super::queue::Queue;
 use super::trampoline::contain;
-use crate::engine::{
-    AnyBox, Bindings, CancelToken, Region, RuntimeHandle, Site, SpawnOptions, Start,
-};
+use crate::cancel::CancelToken;
+use crate::engine::{AnyBox, Bindings, Region, RuntimeHandle, Site, SpawnOptions, Start};
 use crate::error::{CancelReason, Error, catch};
 use crate::unhandled::report;
 

@@ -11,4 +11,3 @@ pub(crate) mod region;
 pub(crate) mod scope_data;
 pub(crate) mod scoped_values;
 pub(crate) mod spans;
-pub(crate) mod token;

@@ -1,9 +1,13 @@
 //! Deadlines, shields and checks: the calls that shape and read the current region.
 
+mod token;
+
 use std::time::{Duration, Instant};
 
 use crate::engine::{self, Moment, Region};
 use crate::error::Cancelled;
+
+pub use token::CancelToken;
 
 /// Runs `f` under a deadline, and returns whatever it returns.
 ///

@@ -38,8 +38,10 @@
 //! # Ok::<(), Cancelled>(())
 //! ```
 
+mod wait_queue;
+
 pub use crate::engine::{
     Bindings, Region, Wait, WaitKind, checkpoint, checkpoint_shielded, park, park_shielded,
     wait_for, waker,
 };
-pub use crate::wait_queue::{Ticket, WaitQueue};
+pub use wait_queue::{Ticket, WaitQueue};

@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use crate::engine::observe::status::WaitKind;
-use crate::engine::task::park::{checkpoint_shielded, park};
-use crate::engine::task::region::Region;
-use crate::engine::time::clock::Moment;
+use crate::engine::Moment;
 use crate::error::{CancelReason, Cancelled};
+use crate::lowlevel::{Region, WaitKind, checkpoint_shielded, park};
 use crate::shim::SpinLock;
 
 /// Cancels all the code that runs under it, on any thread. Clones share one state.
