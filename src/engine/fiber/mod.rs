@@ -2,3 +2,4 @@
 
 pub(crate) mod entry;
 pub(crate) mod table;
+pub(crate) mod trim;

@@ -5,6 +5,7 @@ use std::io;
 
 use corosensei::CoroutineResult;
 
+use crate::engine::carrier::local::Carrier;
 use crate::engine::fiber::entry::{self, Fiber, Use};
 use crate::engine::task::context::{Context, Resume, Suspend};
 use crate::engine::task::raw::Runnable;
@@ -133,6 +134,17 @@ impl Fibers {
         self.reserve_in_use &= pool != RESERVE;
         ReadyQueue::with(|queue| queue.release_slot(slot));
         self.starved.pop_front()
+    }
+
+    /// Ends the fibers in the carrier's cache, so that each one left has a thread.
+    #[inline]
+    pub(crate) fn dismiss_cached(&mut self, carrier: &Carrier) {
+        while let Some(slot) = carrier.fiber_cache.pop() {
+            self.resume(slot, Resume::Run);
+            if let Some(starved) = self.retire(slot) {
+                carrier.remote.dealt.push(starved);
+            }
+        }
     }
 
     /// Whether a thread waits for a fiber to be [retired](Self::retire).

@@ -161,13 +161,13 @@ impl Scheduler<'_> {
 
     /// Blocks the OS thread until there is mail, an event or a timer, or `until` comes.
     fn block(&mut self, now: Moment, until: Moment) {
-        self.review_stacks(now);
+        let next_trim = self.trim(now);
         if until == Moment::NEVER && ReadyQueue::with(|queue| queue.live() == 0) {
             self.timers.clear();
         }
         let timer =
             if until == Moment::NEVER { self.timers.next() } else { self.timers.earliest() };
-        self.sleep(until.min(timer).min(self.next_trim));
+        self.sleep(until.min(timer).min(next_trim));
     }
 
     pub(crate) fn sleep(&self, until: Moment) {

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::engine::alloc::block_cache;
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::runtime_state;
 use crate::engine::fiber::table::Fibers;
+use crate::engine::fiber::trim::Trimmer;
 use crate::engine::observe::status::{Status, WaitKind};
 use crate::engine::scheduler::io_driver;
 use crate::engine::scheduler::steal::Thief;
@@ -25,8 +25,8 @@ const POLL_PERIOD: Duration = Duration::from_micros(100);
 /// A carrier that has been busy for this long has no time to spare, and starts its oldest
 /// unstarted thread, which newer ones would otherwise starve.
 const LONG_BUSY: Duration = Duration::from_millis(1);
-/// Stacks that go unused for one whole period are given back.
-const TRIM_PERIOD: Duration = Duration::from_secs(2);
+/// How often a busy carrier lets its [`Trimmer`] take a step.
+const TRIM_PERIOD: Duration = Duration::from_millis(1);
 
 /// Stacks shown for a dump before the carrier's threads get a turn again.
 const INSPECTION_BATCH: usize = 128;
@@ -45,7 +45,8 @@ pub(crate) struct Scheduler<'a> {
     last_chores: Moment,
     next_poll: Moment,
     next_review: Moment,
-    pub(crate) next_trim: Moment,
+    trimmer: Trimmer,
+    next_trim: Moment,
 }
 
 impl<'a> Scheduler<'a> {
@@ -63,7 +64,8 @@ impl<'a> Scheduler<'a> {
             last_chores: now,
             next_poll: now,
             next_review: now,
-            next_trim: Moment::NEVER,
+            trimmer: Trimmer::new(),
+            next_trim: now,
         }
     }
 
@@ -109,10 +111,7 @@ impl<'a> Scheduler<'a> {
 
     /// Ends the fibers that stand by, so that each one left has a thread.
     pub(crate) fn dismiss_standby(&mut self) {
-        while let Some(slot) = self.carrier.fiber_cache.pop() {
-            self.fibers.resume(slot, Resume::Run);
-            self.retire(slot);
-        }
+        self.fibers.dismiss_cached(self.carrier);
     }
 
     #[inline(never)]
@@ -232,9 +231,6 @@ impl<'a> Scheduler<'a> {
             self.show_stacks();
         }
         ReadyQueue::with(|queue| self.timers.fire(now, |slot| queue.wake_slot(slot)));
-        if now >= self.next_trim {
-            self.trim(now);
-        }
     }
 
     /// Answers requests for a dump, a batch of threads at a time.
@@ -286,6 +282,9 @@ impl<'a> Scheduler<'a> {
         carrier.was_sent_work.set(
             !carrier.remote.dealt.is_empty() || !shared.is_empty() || carrier.pool.is_closing(),
         );
+        if now >= self.next_trim {
+            self.trim(now);
+        }
         self.collect_events(now);
         if now >= self.next_poll {
             self.next_poll = now + POLL_PERIOD;
@@ -303,7 +302,6 @@ impl<'a> Scheduler<'a> {
             return None;
         }
         self.next_review = now + LONG_BUSY;
-        self.review_stacks(now);
         if carrier.remote.load.lately_idle.load(Relaxed) {
             carrier.remote.load.lately_idle.store(false, Relaxed);
         }
@@ -323,32 +321,9 @@ impl<'a> Scheduler<'a> {
             (now, now + POLL_PERIOD, now + LONG_BUSY);
     }
 
-    /// Publishes the count of stacks, and plans a trim if many are idle.
-    pub(crate) fn review_stacks(&mut self, now: Moment) {
-        let (count, bytes) = self.fibers.stacks();
-        self.carrier.remote.progress.stacks.set(count as u64);
-        self.carrier.remote.progress.stack_bytes.set(bytes as u64);
-        if self.next_trim == Moment::NEVER && self.fibers.has_surplus() {
-            self.next_trim = now + TRIM_PERIOD;
-        }
-    }
-
-    /// Gives back the memory that a burst left behind.
-    #[cold]
-    fn trim(&mut self, now: Moment) {
-        self.dismiss_standby();
-        if !self.fibers.trim() {
-            return;
-        }
-        self.next_trim = Moment::NEVER;
-        self.review_stacks(now);
-        if self.next_trim == Moment::NEVER {
-            let slots = ReadyQueue::with(ReadyQueue::shrink);
-            self.fibers.shrink(slots);
-            self.timers.shrink(slots);
-            self.carrier.statuses.borrow_mut().truncate(&self.carrier.registration.statuses, slots);
-            self.mail.shrink_to_fit();
-            block_cache::reset(true);
-        }
+    /// Gives some memory back if that is due, and returns when more will be.
+    pub(crate) fn trim(&mut self, now: Moment) -> Moment {
+        self.next_trim = now + TRIM_PERIOD;
+        self.trimmer.step(self.carrier, &mut self.fibers, &mut self.timers, now)
     }
 }

@@ -111,7 +111,6 @@ impl Scheduler<'_> {
         {
             deadlock.reach();
         }
-        self.next_trim = Moment::NEVER;
         self.sleep(Moment::NEVER);
         true
     }
