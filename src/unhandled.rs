@@ -33,7 +33,7 @@ pub fn set_failure_hook(hook: impl Fn(&Error, &'static Location<'static>) + Send
 pub(crate) fn report(error: &Error, site: Site) {
     // Lacking a stack or an OS thread is a failure, though it comes as a cancellation.
     let is_lack = |reason| matches!(reason, CancelReason::NoStack | CancelReason::NoOsThread);
-    if matches!(error, Error::Cancelled(cancelled) if !is_lack(cancelled.reason())) {
+    if error.cancellation().is_some_and(|cancelled| !is_lack(cancelled.reason())) {
         return;
     }
     let hook = HOOK.lock().clone();

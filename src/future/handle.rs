@@ -52,7 +52,7 @@ impl FutureState {
     pub(super) fn of<T>(outcome: &Result<T, impl Borrow<Error>>) -> Self {
         match outcome.as_ref().map_err(Borrow::borrow) {
             Ok(_) => Self::Succeeded,
-            Err(Error::Cancelled(_)) => Self::Cancelled,
+            Err(error) if error.is_cancelled() => Self::Cancelled,
             Err(_) => Self::Failed,
         }
     }

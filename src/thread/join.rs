@@ -53,8 +53,8 @@ impl<T> JoinHandle<T> {
     ///
     /// # Errors
     ///
-    /// [`Error::Panicked`] if it panicked; [`Error::Rejected`] if its runtime had shut down, and
-    /// [`Error::Cancelled`] if it got no stack.
+    /// [`Error::Panicked`], with the [payload](crate::Panic::into_payload), if it panicked;
+    /// [`Error::Rejected`] if its runtime had shut down, and [`Error::Cancelled`] if it got no stack.
     ///
     /// # Cancellation
     ///

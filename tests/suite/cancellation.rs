@@ -220,7 +220,7 @@ fn a_cancel_survives_a_trip_through_other_error_types() {
 fn a_failure_keeps_its_cause() {
     let error = Error::from(io::Error::from(Error::new(Fault::Own("cause")))).clone();
     assert_eq!(error.downcast_ref(), Some(&Fault::Own("cause")));
-    assert_eq!(error.source().unwrap().downcast_ref(), Some(&Fault::Own("cause")));
+    assert!(error.source().is_none(), "a chain would print the cause twice");
     assert!(!error.is_cancelled() && error.downcast_ref::<io::Error>().is_none());
     let wrapped = Error::from(io::Error::from(io::ErrorKind::NotFound));
     assert_eq!(io::Error::from(wrapped).kind(), io::ErrorKind::NotFound);

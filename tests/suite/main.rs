@@ -9,6 +9,7 @@ mod cancellation;
 mod channels;
 mod continuations;
 mod dumps;
+mod errors;
 mod executor;
 mod future;
 mod hosts;

@@ -1,9 +1,14 @@
 //! The errors that every part of the library shares.
 
-use std::any::Any;
+mod find;
+mod panic;
+
 use std::ops::Deref;
 use std::sync::Arc;
 use std::{fmt, io};
+
+pub use self::panic::Panic;
+pub(crate) use self::panic::{Payload, catch, discard_panic, never_unwinding};
 
 /// Any error, boxed. `?` converts every error type, and strings, to it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -11,6 +16,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// A wait was cut short, or work was skipped, because its region is cancelled.
 ///
 /// Cancellation stays set until the region is left, so every later wait in it fails too.
+/// [`Cancelled::find`] recognises one inside any other error.
 ///
 /// ```
 /// use std::time::Duration;
@@ -19,7 +25,6 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// assert!(slept.unwrap_err().is_timeout());
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cancelled: {reason}")]
 #[doc(alias("InterruptedException", "CancellationException", "TimeoutException"))]
 pub struct Cancelled {
     reason: CancelReason,
@@ -123,25 +128,20 @@ pub enum Error {
     /// The work was refused and never ran.
     #[error(transparent)]
     Rejected(Rejection),
-    /// The work returned an error.
-    #[error("{0}")]
-    Failed(#[source] Cause),
+    /// The work returned an error. Its message and its source are that error's own.
+    #[error(transparent)]
+    Failed(Cause),
 }
 
 impl Error {
-    /// Wraps an error or a message. A [`Cancelled`] or an `Error` is unwrapped rather than wrapped
-    /// again, also from inside an [`io::Error`].
+    /// Wraps an error or a message. An `Error` is unwrapped rather than wrapped again, also from
+    /// inside an [`io::Error`].
+    ///
+    /// A cancellation is [recognised](Cancelled::find) inside any wrapper. If the wrapper has no
+    /// message of its own, the result is [`Error::Cancelled`]. Otherwise the wrapper is kept in
+    /// [`Error::Failed`], and [`is_cancelled`](Self::is_cancelled) is true all the same.
     pub fn new(error: impl Into<BoxError>) -> Self {
-        let error = error.into();
-        let enclosed = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-        let inner = enclosed.unwrap_or(&*error);
-        if let Some(cancelled) = inner.downcast_ref::<Cancelled>() {
-            Self::Cancelled(*cancelled)
-        } else if let Some(ours) = inner.downcast_ref::<Self>() {
-            ours.clone()
-        } else {
-            Self::Failed(Cause(Arc::new(error)))
-        }
+        Self::from(error.into())
     }
 
     /// The error inside, if it is an `E`.
@@ -155,29 +155,39 @@ impl Error {
         inner.downcast_ref()
     }
 
-    /// Whether this is a cancellation, for any reason.
+    /// Whether this is a cancellation for any reason, or a failure that one caused.
     pub fn is_cancelled(&self) -> bool {
-        matches!(self, Self::Cancelled(_))
+        self.cancellation().is_some()
     }
 
-    /// Whether this is a cancellation by a deadline.
+    /// Whether this is a cancellation by a deadline, or a failure that one caused.
     pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Cancelled(cancelled) if cancelled.is_timeout())
+        self.cancellation().is_some_and(|cancelled| cancelled.is_timeout())
     }
 
-    /// Describes a caught panic, and disposes of its payload.
+    pub(crate) fn cancellation(&self) -> Option<Cancelled> {
+        match self {
+            Self::Cancelled(cancelled) => Some(*cancelled),
+            Self::Failed(cause) => cause.0.cancellation,
+            Self::Panicked(_) | Self::Rejected(_) => None,
+        }
+    }
+
     pub(crate) fn from_panic(payload: Payload) -> Self {
-        let text = payload.downcast_ref::<&str>().copied();
-        let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-        let message = Arc::new(text.unwrap_or("(the payload is not a string)").to_owned());
-        discard_panic(payload);
-        Self::Panicked(Panic { message })
+        Self::Panicked(Panic::new(payload))
     }
 }
 
 impl From<BoxError> for Error {
     fn from(error: BoxError) -> Self {
-        Self::new(error)
+        let enclosed = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        if let Some(ours) = enclosed.unwrap_or(&*error).downcast_ref::<Self>() {
+            return ours.clone();
+        }
+        match Cancelled::find(&*error) {
+            Some(cancelled) if cancelled.is_all_of(&*error) => Self::Cancelled(cancelled),
+            cancellation => Self::Failed(Cause(Arc::new(Failure { error, cancellation }))),
+        }
     }
 }
 
@@ -201,6 +211,7 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::Cancelled(cancelled) => cancelled.into(),
+            other if other.is_timeout() => Self::new(io::ErrorKind::TimedOut, other),
             other => {
                 let kind = other.downcast_ref().map_or(io::ErrorKind::Other, Self::kind);
                 Self::new(kind, other)
@@ -211,39 +222,31 @@ impl From<Error> for io::Error {
 
 /// The error that some work returned. It dereferences to that error.
 #[derive(Clone)]
-pub struct Cause(Arc<BoxError>);
+pub struct Cause(Arc<Failure>);
+
+struct Failure {
+    error: BoxError,
+    /// Looked for once, so that asking later runs none of the user's code.
+    cancellation: Option<Cancelled>,
+}
 
 impl Deref for Cause {
     type Target = dyn std::error::Error + Send + Sync;
 
     fn deref(&self) -> &Self::Target {
-        &**self.0
+        &*self.0.error
     }
 }
 
 impl fmt::Debug for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, f)
+        fmt::Debug::fmt(&self.0.error, f)
     }
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
-    }
-}
-
-/// A panic that was caught on another thread.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("panicked: {message}")]
-pub struct Panic {
-    message: Arc<String>,
-}
-
-impl Panic {
-    /// The panic's message.
-    pub fn message(&self) -> &str {
-        &self.message
+        fmt::Display::fmt(&self.0.error, f)
     }
 }
 
@@ -261,37 +264,4 @@ pub enum Rejection {
     /// As much work is in flight as the executor allows.
     #[error("rejected: too much work is in flight; try again later, or raise the cap")]
     AtCapacity,
-}
-
-/// What a panic carries.
-pub(crate) type Payload = Box<dyn Any + Send>;
-
-/// Runs `f` and catches its panic. Callers pass the panic on, or report it, so no state that it
-/// broke is used unawares.
-#[inline(always)]
-pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(f))
-}
-
-/// Runs `f`, which others' safety depends on, and ends the process rather than let it unwind.
-#[inline(always)]
-pub(crate) fn never_unwinding<R>(f: impl FnOnce() -> R) -> R {
-    struct Abort;
-    impl Drop for Abort {
-        fn drop(&mut self) {
-            std::process::abort();
-        }
-    }
-    let abort = Abort;
-    let result = f();
-    std::mem::forget(abort);
-    result
-}
-
-/// Drops a payload without unwinding, even if its destructor panics.
-#[cold]
-pub(crate) fn discard_panic(payload: Payload) {
-    if let Err(again) = catch(|| drop(payload)) {
-        std::mem::forget(again);
-    }
 }
