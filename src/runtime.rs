@@ -232,7 +232,13 @@ impl RuntimeBuilder {
     /// # Errors
     ///
     /// As for [`build`](Self::build), and if the default runtime has started already.
-    pub fn build_default(self) -> Result<(), BuildError> {
+    pub fn build_default(mut self) -> Result<(), BuildError> {
+        if let Some(around) = self.0.around_carrier.take() {
+            self = self.around_carrier(move |run| {
+                RuntimeHandle::mark_default_carrier();
+                around(run);
+            });
+        }
         let launch =
             || Ok::<_, BuildError>(RuntimeHandle::launch(self.0.or_environment()?.check()?)?);
         if RuntimeHandle::set_default(launch)? { Ok(()) } else { Err(BuildError::AlreadyStarted) }

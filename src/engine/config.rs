@@ -67,6 +67,8 @@ pub(crate) struct Settings {
 pub(crate) struct Config {
     pub(crate) parallelism: usize,
     pub(crate) max_pool_size: usize,
+    /// The most carriers there may be, counting those in held waits.
+    pub(crate) max_carriers: usize,
     pub(crate) stack_size: usize,
     pub(crate) trace_pinned: TracePinned,
     pub(crate) pin_threshold: Duration,
@@ -140,6 +142,7 @@ impl Settings {
         Ok(Config {
             parallelism,
             max_pool_size,
+            max_carriers: limit.unwrap_or(*CARRIERS.end()),
             stack_size: checked_stack_size(self.stack_size.unwrap_or(DEFAULT_STACK_SIZE))?,
             trace_pinned: self.trace_pinned.unwrap_or_default(),
             pin_threshold: self.pin_threshold.unwrap_or(DEFAULT_PIN_THRESHOLD),

@@ -6,6 +6,8 @@ mod alloc;
 
 mod id;
 
+mod tuning;
+
 pub(crate) mod tls_guard;
 
 mod time;
@@ -58,7 +60,7 @@ pub(crate) use task::hold::{held, hold};
 pub(crate) use task::locals::{Inherit, Lookup};
 pub use task::park::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
 pub(crate) use task::park::{check, deadline, yield_now};
-pub(crate) use task::raw::{RawJoinHandle, Start, TaskRef};
+pub(crate) use task::raw::{Cancellable, RawJoinHandle, Start, TaskRef};
 pub use task::region::Region;
 pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;

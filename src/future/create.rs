@@ -69,15 +69,18 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     ) -> (Unstarted, Self) {
         let [chain, claim] = Chain::new(plan.site);
         let (future, bindings) = (Self::of(claim), Bindings::current());
-        let thread = SpawnOptions { inherits_span: true, ..plan }.detached(move |start: Start| {
-            let _guard = guard;
-            chain.begin(move || {
-                Step::of(&bindings, || match start.and_then(|()| engine::check()) {
-                    Ok(()) => Step::ready(f()),
-                    Err(cancelled) => Step::failed(cancelled),
-                })
-            });
-        });
+        let thread = SpawnOptions { inherits_span: true, ..plan }.detached_with(
+            chain,
+            move |chain, start: Start| {
+                let _guard = guard;
+                chain.begin(move || {
+                    Step::of(&bindings, || match start.and_then(|()| engine::check()) {
+                        Ok(()) => Step::ready(f()),
+                        Err(cancelled) => Step::failed(cancelled),
+                    })
+                });
+            },
+        );
         (thread, future)
     }
 }

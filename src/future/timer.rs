@@ -137,7 +137,7 @@ fn look_at(shard: &SpinLock<TimerShard>) -> Moment {
         SpawnOptions::at(site)
             .without_locals()
             .detached(move |_| callback.fire(Ok(())))
-            .start_on(&runtime);
+            .start_urgently_on(&runtime);
         // The last reference to a runtime drops its user's hooks.
         contain(|| drop(runtime));
         has_rung = true;

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 
 use crate::engine::task::raw::Runnable;
 
-const MAX_FIBERS: usize = 16;
+use crate::engine::tuning::FEW;
 
 #[derive(Default)]
 pub(crate) struct FiberCache {
@@ -19,7 +19,7 @@ impl FiberCache {
     /// For the fiber in `slot`: calls `suspend`, if there is room, and gives the thread to run next.
     #[inline(always)]
     pub(crate) fn wait(&self, slot: u32, suspend: impl FnOnce()) -> Option<Runnable> {
-        if self.slots.borrow().len() == MAX_FIBERS {
+        if self.slots.borrow().len() == FEW {
             return None;
         }
         self.slots.borrow_mut().push(slot);

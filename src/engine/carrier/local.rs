@@ -1,71 +1,69 @@
-//! The part of a carrier that its threads use too: queueing unstarted threads, and choosing one.
+//! The part of a carrier that only its own OS thread uses: queueing a new thread, and choosing the
+//! next one to run. Both the scheduler's loop and the carrier's threads call it.
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use crossbeam_deque::Worker;
-
-use crate::engine::carrier::fiber_cache::FiberCache;
-use crate::engine::carrier::placement::{Families, Turn};
-use crate::engine::carrier::remote::{Activity, Lane, Remote};
-use crate::engine::carrier::runtime_state::{self, RuntimeState};
+use super::backlog::Backlog;
+use super::fiber_cache::FiberCache;
+use super::profile::Sampler;
+use super::remote::{Activity, Offer, Remote};
+use super::runtime_state::{RuntimeState, take};
+use super::time_share::{Source, Sources, TimeShares};
+use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::StatusTable;
 use crate::engine::task::raw::Runnable;
 use crate::engine::task::scope_data::PendingExits;
+use crate::engine::tuning::{COST_OF_A_MOVE, WORTH_A_WAKE_UP};
 use crate::engine::wake::os_threads::Registration;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::shim::thread_local;
-
-/// Started threads go first, which keeps few stacks in use, except on one turn in this many.
-const UNSTARTED_EVERY: u32 = 16;
-/// The shared queue goes before the carrier's own on one turn in this many.
-const SHARED_EVERY: u32 = 32;
 
 thread_local! {
     static CARRIER: Cell<*const Carrier> = const { Cell::new(ptr::null()) };
 }
 
 pub(crate) struct Carrier {
-    pub(crate) turn: Cell<u32>,
-    /// The turn on which timers, mail and sockets are next looked at.
-    pub(crate) chores_turn: Cell<u32>,
-    /// The sibling_key of the running thread, until it first waits.
-    pub(crate) newcomer: Cell<Option<u64>>,
-    /// Whether the queues that other OS threads fill held anything at the last chores.
-    pub(crate) was_sent_work: Cell<bool>,
+    /// Counts the times that it has chosen a thread.
+    pub(crate) tick: Cell<u32>,
+    /// The tick at which the next maintenance is due.
+    pub(crate) maintenance_tick: Cell<u32>,
+    /// Where the running thread came from.
+    pub(crate) source: Cell<Source>,
+    /// Which of the queues that other OS threads fill had threads when it last looked.
+    shared_sources: Cell<Sources>,
+    pub(crate) shares: TimeShares,
+    pub(crate) sampler: Sampler,
     pub(crate) pending_exits: PendingExits,
     pub(crate) fiber_cache: FiberCache,
     pub(crate) remote: Arc<Remote>,
-    pub(crate) pool: Arc<RuntimeState>,
-    /// Newest first, so that a tree of forks is walked depth first.
-    pub(crate) deque: Worker<Runnable>,
+    pub(crate) runtime: Arc<RuntimeState>,
     pub(crate) statuses: RefCell<StatusTable>,
     pub(crate) registration: Registration,
-    pub(crate) families: Families,
+    /// The carrier whose count of threads placement last compared with this one's.
+    pub(super) last_compared: Cell<usize>,
 }
 
 impl Carrier {
-    pub(crate) fn new(
-        pool: Arc<RuntimeState>,
-        remote: Arc<Remote>,
-        deque: Worker<Runnable>,
-    ) -> Self {
+    pub(crate) fn new(runtime: Arc<RuntimeState>, remote: Arc<Remote>) -> Self {
         Self {
-            turn: Cell::new(0),
-            chores_turn: Cell::new(0),
-            newcomer: Cell::new(None),
-            was_sent_work: Cell::new(false),
+            tick: Cell::new(0),
+            maintenance_tick: Cell::new(0),
+            source: Cell::new(Source::Woken),
+            shared_sources: Cell::new(0),
+            shares: TimeShares::new(),
+            sampler: Sampler::default(),
             pending_exits: PendingExits::default(),
             fiber_cache: FiberCache::default(),
             remote,
-            pool,
-            deque,
+            runtime,
             statuses: RefCell::default(),
             registration: Registration::new(),
-            families: Families::new(),
+            last_compared: Cell::new(0),
         }
     }
 
@@ -86,120 +84,141 @@ impl Carrier {
     /// Queues a thread that was made on this carrier.
     #[inline]
     pub(crate) fn push(&self, task: Runnable) {
-        if !self.remote.is_on_duty() {
-            return self.pool.inject(Lane::General, task);
-        }
-        self.deque.push(task);
-        self.remote.progress.queued.add(1);
-        self.pool.notify(self.pool.queue(self.remote.lane()).idle_set.call_for_local());
+        let is_first_run = self.source.get() == Source::Local;
+        self.add_local(self.gain_of_moving(&task), |threads| match is_first_run {
+            true => threads.push_child(task),
+            false => threads.push_back(task),
+        });
     }
 
-    /// Counts a turn, unless the chores must be done first.
+    /// Queues a thread that must start on this carrier, from its own OS thread.
+    pub(crate) fn push_assigned(&self, task: Runnable) {
+        self.remote.assigned.push(task);
+        self.look_at_shared_queues();
+    }
+
+    /// The time that this carrier would save if another ran the thread.
     #[inline(always)]
-    pub(crate) fn begin_turn(&self) -> bool {
-        let turn = self.turn.get();
-        if turn == self.chores_turn.get() || self.remote.progress.poked.load(Relaxed) {
+    pub(super) fn gain_of_moving(&self, task: &Runnable) -> Duration {
+        self.runtime.profiles.of(task.kind()).cost().saturating_sub(COST_OF_A_MOVE)
+    }
+
+    /// Adds to the local queue, and offers it to idle carriers once that is worth waking one.
+    #[inline(always)]
+    pub(super) fn add_local(&self, gain: Duration, add: impl FnOnce(&mut Backlog<Runnable>)) {
+        let is_newly_offered = self.remote.with_local(|local| {
+            add(&mut local.threads);
+            !gain.is_zero() && {
+                local.surplus = local.surplus.saturating_add(gain);
+                local.surplus >= WORTH_A_WAKE_UP && self.remote.raise_offer(Offer::Surplus)
+            }
+        });
+        if is_newly_offered {
+            self.runtime.wake_idle_carrier();
+        }
+    }
+
+    /// Counts a tick, unless the maintenance must be done first.
+    #[inline(always)]
+    pub(crate) fn begin_tick(&self) -> bool {
+        let tick = self.tick.get();
+        if tick == self.maintenance_tick.get()
+            || self.remote.progress.is_maintenance_due.load(Relaxed)
+        {
             return false;
         }
-        self.turn.set(turn.wrapping_add(1));
+        self.tick.set(tick.wrapping_add(1));
         true
     }
 
     #[inline(always)]
-    pub(crate) fn is_unstarted_turn(&self) -> bool {
-        (self.was_sent_work.get() || !self.deque.is_empty())
-            && self.turn.get().is_multiple_of(UNSTARTED_EVERY)
+    pub(crate) fn publish(&self, running: Option<u32>) {
+        self.remote.progress.publish(Activity { tick: self.tick.get(), running });
     }
 
+    /// The sources that have a thread, as far as can be told without reading other carriers' memory.
     #[inline(always)]
-    pub(crate) fn publish(&self, running: Option<u32>) {
-        self.remote.progress.publish(Activity { turn: self.turn.get(), running });
+    pub(crate) fn waiting_sources(&self, started: &ReadyQueue) -> Sources {
+        self.shared_sources.get()
+            | Source::Woken.when(!started.woken.is_empty())
+            | Source::Local.when(self.remote.local_len() > 0)
+            | Source::Yielded.when(!started.yielded.is_empty())
+    }
+
+    /// Notes which of the queues that other OS threads fill have a thread for this carrier, and says
+    /// whether any has.
+    #[inline]
+    pub(crate) fn look_at_shared_queues(&self) -> bool {
+        let (runtime, takes_any) = (&self.runtime, self.takes_shared_work());
+        let has_remote =
+            !self.remote.assigned.is_empty() || (takes_any && !runtime.injected.is_empty());
+        let has_urgent = takes_any && !runtime.urgent.is_empty();
+        self.shared_sources.set(Source::Remote.when(has_remote) | Source::Urgent.when(has_urgent));
+        has_remote || has_urgent
+    }
+
+    #[inline]
+    pub(crate) fn takes_shared_work(&self) -> bool {
+        self.remote.is_on_duty() || self.runtime.is_closing()
     }
 
     /// The thread for a stack that has just come free to run, if it is an unstarted one's turn.
     #[inline]
     pub(crate) fn successor(&self) -> Option<Runnable> {
-        if !self.begin_turn()
-            || !(self.is_unstarted_turn() || ReadyQueue::with(|queue| queue.ready.is_empty()))
-        {
+        let source =
+            self.shares.choose(ReadyQueue::with(|started| self.waiting_sources(started)))?;
+        if matches!(source, Source::Woken | Source::Yielded) || !self.begin_tick() {
             return None;
         }
-        let task = self.next_unstarted()?;
+        let task = self.take_unstarted(source)?;
         if task.stack_size().is_some() {
-            self.remote.dealt.push(task);
+            self.push_assigned(task);
             return None;
         }
         Some(task)
     }
 
-    /// The next thread to start here. Those that belong elsewhere are sent on.
-    #[inline]
-    pub(crate) fn next_unstarted(&self) -> Option<Runnable> {
-        loop {
-            if self.turn.get().is_multiple_of(SHARED_EVERY)
-                && let Some(task) = self.take_shared().and_then(|task| self.place(task))
-            {
-                return Some(task);
-            }
-            let task = match runtime_state::take(&self.remote.dealt) {
-                Some(dealt) => self.keep_in_lane(dealt),
-                None => self.place(self.deque.pop().or_else(|| self.take_shared())?),
-            };
-            if task.is_some() {
-                return task;
-            }
-        }
-    }
-
-    #[inline]
-    fn take_shared(&self) -> Option<Runnable> {
-        if self.pool.is_closing() {
-            self.pool.take_from_any_lane()
-        } else if self.remote.is_on_duty() {
-            runtime_state::take(&self.pool.queue(self.remote.lane()).injector)
-        } else {
-            None
-        }
-    }
-
-    /// Gives the thread back if it should start here.
-    #[inline]
-    pub(crate) fn place(&self, task: Runnable) -> Option<Runnable> {
-        let task = self.keep_in_lane(task)?;
-        match self
-            .families
-            .next_turn(task.origin.sibling_key, self.pool.config.parallelism, || self.deque.len())
-        {
-            None | Some(Turn { offset: 0, .. }) => Some(task),
-            Some(turn) => self.deal(task, turn),
+    /// The next thread of `source`, unless there is none or it has been sent to another carrier.
+    #[inline(always)]
+    pub(crate) fn take_unstarted(&self, source: Source) -> Option<Runnable> {
+        self.source.set(source);
+        match source {
+            Source::Local => self.place(self.remote.with_local(|local| local.threads.pop())?),
+            _ => self.take_shared(source),
         }
     }
 
     #[inline(never)]
-    fn deal(&self, task: Runnable, Turn { offset, is_firm }: Turn) -> Option<Runnable> {
-        let index = (self.remote.index + offset) % self.pool.config.parallelism;
-        let target = self.pool.remotes.get(index).filter(|target| {
-            index != self.remote.index
-                && (is_firm || target.load.lately_idle.load(Relaxed))
-                && self.remote.serves(Lane::General)
+    fn take_shared(&self, source: Source) -> Option<Runnable> {
+        let (runtime, assigned) = (&self.runtime, &self.remote.assigned);
+        let task = if source == Source::Urgent {
+            take(&runtime.urgent)
+        } else if !self.takes_shared_work() {
+            take(assigned)
+        } else {
+            // Neither queue may starve the other, and ticks could alternate in step with them.
+            let is_assigned_first =
+                !assigned.is_empty() && (runtime.injected.is_empty() || fastrand::bool());
+            if is_assigned_first {
+                take(assigned)
+            } else {
+                take(&runtime.injected).and_then(|task| self.place(task))
+            }
+        };
+        self.look_at_shared_queues();
+        task
+    }
+
+    /// Called as the running thread begins a held wait, with its cause, and again as that ends.
+    pub(crate) fn on_held_wait(cause: Option<HoldCause>) {
+        Self::with(|carrier| {
+            let Some(Self { remote, runtime, .. }) = carrier else { return };
+            remote.held.store(cause);
+            remote.load.is_stuck.store(cause.is_some(), Relaxed);
+            if cause.is_some() && runtime.backlog() > 0 {
+                runtime.wake_idle_carrier();
+                runtime.hurry_watchdog();
+            }
         });
-        let Some(target) = target else { return Some(task) };
-        target.deal(task);
-        None
-    }
-
-    #[inline]
-    fn keep_in_lane(&self, task: Runnable) -> Option<Runnable> {
-        if self.pool.quarantine.is_in_force() { self.sort_by_lane(task) } else { Some(task) }
-    }
-
-    #[cold]
-    fn sort_by_lane(&self, task: Runnable) -> Option<Runnable> {
-        let lane = self.pool.quarantine.lane_of(task.origin.site, self.remote.lane());
-        if lane == self.remote.lane() || self.pool.is_closing() {
-            return Some(task);
-        }
-        self.pool.inject(lane, task);
-        None
     }
 }

@@ -1,97 +1,124 @@
-//! Spreading threads that wait over the carriers.
+//! Choosing the carrier that a thread starts on.
 //!
-//! A started thread never moves, so stealing alone is not enough. Eight forks that each fetch and
-//! then parse would all start, and park, on one carrier before another had woken, and then all
-//! compute there. So once one thread of a *sibling_key* (a scope, or one thread's spawns from one call
-//! site) has waited, its siblings are dealt to the carriers in turn. Threads that never wait stay
-//! local, and so does everything when no other carrier has time to spare. The exception is a large
-//! sibling_key that waits on sockets: connections outlast a busy spell, so they are always shared out.
+//! A started thread never moves, so stealing alone is not enough. Two workers that wait for jobs
+//! would both start and park on one carrier before another had woken, and share a core for good.
+//! What is known of a thread's [kind](super::profile) decides:
+//!
+//! | Its kind                            | Where it starts                                          |
+//! |-------------------------------------|----------------------------------------------------------|
+//! | never waits                         | Where it is. Stealing balances these.                    |
+//! | waits, and is costly or long-lived  | On the carrier after the one that its last sibling got.  |
+//! | waits, and is cheap                 | Where it is, unless it is one of many and that is fuller.|
 
-use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::engine::observe::status::WaitKind;
-use crate::engine::wake::ready_queue::ReadyQueue;
+use super::local::Carrier;
+use super::remote::Remote;
+use crate::engine::task::raw::{Origin, Runnable};
+use crate::engine::tuning::{FEW, MANY, WORTH_A_WAKE_UP};
 
-const REMEMBERED: usize = 64;
-/// A sibling_key with more members than this is no single request's handful of calls.
-const LARGE: u32 = 8;
-/// A backlog of more threads than this lasts until thieves have woken.
-const DEEP: usize = 256;
-const CROWD: usize = 64;
+/// The carrier that the last of each set of siblings started on, in a hash table that forgets a
+/// set at a collision.
+pub(crate) struct LastCarriers(Box<[AtomicU64]>);
 
-/// Whether this carrier has so many threads that throughput matters more than any one's latency.
-pub(crate) fn is_crowded() -> bool {
-    ReadyQueue::with(|queue| queue.live() >= CROWD)
+/// One set of siblings in [`LastCarriers`].
+#[derive(Clone, Copy)]
+struct Last {
+    carrier: u16,
+    /// How many have been placed, modulo 256.
+    count: u8,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Family {
-    key: u64,
-    /// How many members this carrier has placed.
-    placed: u32,
-    /// How many in a row go to the same carrier.
-    run: u16,
-    waits_on_sockets: bool,
-}
+impl LastCarriers {
+    const BITS: u32 = 10;
 
-/// Where a member of a dealt sibling_key belongs.
-pub(crate) struct Turn {
-    /// How many carriers along.
-    pub(crate) offset: usize,
-    /// Whether it goes there even if that carrier is busy.
-    pub(crate) is_firm: bool,
-}
-
-/// The families, lately seen on one carrier, whose members wait.
-pub(crate) struct Families([Cell<Family>; REMEMBERED]);
-
-impl Families {
     pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| Cell::default()))
+        Self((0..1 << Self::BITS).map(|_| AtomicU64::new(0)).collect())
     }
 
-    #[inline]
-    fn entry(&self, key: u64) -> &Cell<Family> {
-        &self.0[key as usize % REMEMBERED]
+    /// Replaces what is known of the set `key` with what `next` makes of it, and gives that.
+    fn update(&self, key: u64, next: impl Fn(Option<Last>) -> Last) -> Last {
+        let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let (entry, tag) = (&self.0[(hash >> (64 - Self::BITS)) as usize], hash >> 24);
+        let after = |word: u64| {
+            next(
+                (word >> 24 == tag)
+                    .then_some(Last { carrier: word as u16, count: (word >> 16) as u8 }),
+            )
+        };
+        let mut chosen = None;
+        _ = entry.fetch_update(Relaxed, Relaxed, |word| {
+            let Last { carrier, count } = *chosen.insert(after(word));
+            Some(tag << 24 | u64::from(count) << 16 | u64::from(carrier))
+        });
+        chosen.expect("the closure has run")
     }
+}
 
-    /// Notes a member's first wait. Members that may be waiting for each other are dealt in pairs,
-    /// since a conversation is several times faster within a carrier. So are a busy server's calls,
-    /// where splitting a pair costs more in wake-ups than it gains.
-    #[inline]
-    pub(crate) fn note_wait(&self, key: u64, kind: impl FnOnce() -> Option<WaitKind>) {
-        if self.entry(key).get().key != key {
-            let kind = kind();
-            let waits_on_sockets = kind == Some(WaitKind::Io);
-            let is_serving = waits_on_sockets && is_crowded();
-            let run = if kind.is_some_and(WaitKind::is_external) && !is_serving { 1 } else { 2 };
-            self.entry(key).set(Family { key, placed: 1, run, waits_on_sockets });
+impl Carrier {
+    /// Gives the thread back if it should start here, and otherwise sends it to its carrier.
+    #[inline(always)]
+    pub(super) fn place(&self, task: Runnable) -> Option<Runnable> {
+        let profile = self.runtime.profiles.of(task.kind());
+        if !profile.waits() || task.origin.sibling_key == Origin::NO_SIBLINGS {
+            return Some(task);
         }
+        // Among very many, an even count of threads is as good as taking turns, and cheaper.
+        let target = if profile.cost() >= WORTH_A_WAKE_UP && self.remote.local_len() < MANY {
+            self.after_last_sibling(&task)
+        } else if self.remote.live() > FEW as u64 && task.is_one_of(FEW) {
+            self.emptier_carrier()
+        } else {
+            return Some(task);
+        };
+        if target.index == self.remote.index {
+            return Some(task);
+        }
+        target.assign(task);
+        None
     }
 
-    /// Where the next member belongs, if its sibling_key is dealt.
-    #[inline]
-    pub(crate) fn next_turn(
-        &self,
-        key: u64,
-        carriers: usize,
-        backlog: impl FnOnce() -> usize,
-    ) -> Option<Turn> {
-        let sibling_key = self.entry(key).get();
-        // Threads that wait for long leave thieves free to come back, and a batch is cheaper to move.
-        let is_left_to_thieves =
-            || sibling_key.run == 1 && !sibling_key.waits_on_sockets && backlog() > DEEP;
-        (sibling_key.key == key && !is_left_to_thieves()).then(|| {
-            self.entry(key)
-                .set(Family { placed: sibling_key.placed.wrapping_add(1), ..sibling_key });
-            // Each round gives every carrier one turn, but starts at a different one. Otherwise, if
-            // every tenth member were heavy, say, the heavy ones would all land together.
-            let turn = sibling_key.placed >> (sibling_key.run - 1);
-            let start = (turn / carriers as u32).wrapping_mul(0x9e37_79b9) >> 16;
-            Turn {
-                offset: (turn.wrapping_add(start) % carriers as u32) as usize,
-                is_firm: sibling_key.waits_on_sockets && sibling_key.placed >= LARGE,
+    /// Siblings of one kind take turns. The first of a kind follows the last sibling of any kind.
+    #[inline(never)]
+    fn after_last_sibling(&self, task: &Runnable) -> &Remote {
+        let (table, siblings) = (&self.runtime.last_carriers, task.origin.sibling_key);
+        let after = |last: Option<Last>| {
+            let Some(Last { carrier, count }) = last else {
+                return Last {
+                    carrier: self.available_from(self.remote.index).index as u16,
+                    count: 1,
+                };
+            };
+            let mut next = self.available_from(usize::from(carrier) + 1);
+            // Now and then a carrier is passed over. Otherwise, if every second sibling were the
+            // busy one, all of those would land together.
+            if usize::from(count).is_multiple_of(FEW) {
+                next = self.available_from(next.index + 1);
             }
-        })
+            Last { carrier: next.index as u16, count: count.wrapping_add(1) }
+        };
+        let of_any_kind = table.update(siblings, after);
+        let of_its_kind = table.update(siblings ^ (task.kind() as u64).rotate_left(20), |last| {
+            last.map_or(Last { count: 1, ..of_any_kind }, |last| after(Some(last)))
+        });
+        table.update(siblings, |_| Last { count: 1, ..of_its_kind });
+        &self.runtime.remotes[usize::from(of_its_kind.carrier)]
+    }
+
+    /// The next carrier in rotation if it has clearly fewer threads, and otherwise this one.
+    #[inline(never)]
+    fn emptier_carrier(&self) -> &Remote {
+        let other = self.available_from(self.last_compared.get() + 1);
+        self.last_compared.set(other.index);
+        let theirs = other.load.live.get() + other.assigned.len() as u64;
+        if self.remote.live() > theirs + theirs / 8 + FEW as u64 { other } else { &self.remote }
+    }
+
+    /// The first carrier from `index` on, wrapping around, that can start threads; or else this one.
+    fn available_from(&self, index: usize) -> &Remote {
+        let (remotes, count) = (&self.runtime.remotes, self.runtime.remotes.count());
+        let mut candidates = (index..index + count).filter_map(|index| remotes.get(index % count));
+        candidates.find(|remote| remote.is_available()).unwrap_or(&self.remote)
     }
 }

@@ -1,13 +1,15 @@
-//! The side of a carrier that other OS threads see. It outlives the carrier, and a later spare may
+//! The part of a carrier that other OS threads see. It outlives the carrier, and a later spare may
 //! take it over.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
-use crossbeam_deque::{Stealer, Worker};
 use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
 
-use crate::engine::observe::status::Site;
+use super::backlog::{Backlog, Sibling};
+use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::task::raw::Runnable;
 use crate::engine::task::region::Region;
 use crate::engine::time::clock::Moment;
@@ -15,13 +17,17 @@ use crate::engine::wake::os_threads::OsThreadEntry;
 use crate::platform::Probe;
 use crate::shim::{self, Injector, SpinLock, fence};
 
-/// Which threads a carrier starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub(crate) enum Lane {
-    General,
-    /// Threads from call sites that keep blocking their carriers.
-    Isolation,
+/// Which other carriers may steal a carrier's unstarted threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Offer {
+    /// None may: they are few or tiny, and it will soon start them itself.
+    None,
+    /// Idle ones may: there is enough work to be worth a wake-up.
+    Surplus,
+    /// So may busy ones with no unstarted threads of their own: it has not kept up for a time slice.
+    Behind,
+    /// Any may, and they take the threads that were assigned to it too.
+    Stuck,
 }
 
 /// A count with one writer.
@@ -45,14 +51,15 @@ impl Counter {
     }
 }
 
-/// What a carrier writes as it works. Others read it rarely.
+/// What a carrier writes all the time. Others read it rarely.
 #[derive(Default)]
 pub(crate) struct Progress {
     /// See [`Activity`].
     activity: AtomicU64,
-    /// Set by the watchdog: do the chores after this thread, however few have run.
-    pub(crate) poked: AtomicBool,
-    pub(crate) queued: Counter,
+    /// Set by the watchdog: do the maintenance after this thread, however few have run.
+    pub(crate) is_maintenance_due: AtomicBool,
+    /// The length of the local backlog. It is written under that one's lock.
+    local_len: AtomicUsize,
     pub(crate) started: Counter,
     pub(crate) finished: Counter,
     pub(crate) stolen: Counter,
@@ -64,19 +71,25 @@ pub(crate) struct Progress {
     pub(crate) virtual_now: Counter,
 }
 
-/// What a carrier writes only as it runs out of work or finds some. Dealers read it often.
+/// What a carrier writes rarely. Others read it often.
 #[derive(Default)]
 pub(crate) struct Load {
     /// False while it is out of work. It fences after each change, before it blocks or runs a thread.
     pub(crate) is_busy: shim::AtomicBool,
-    /// Whether it has lately had time to spare.
-    pub(crate) lately_idle: AtomicBool,
+    /// Whether it starts threads that were not made on it. A spare that is not needed is off duty.
+    is_on_duty: AtomicBool,
+    /// Set by the watchdog or by a held wait, and cleared when the carrier moves on.
+    pub(crate) is_stuck: shim::AtomicBool,
+    /// An [`Offer`] below `Stuck`.
+    offer: shim::AtomicU8,
+    /// [`Remote::live`] as of the last maintenance.
+    pub(crate) live: Counter,
 }
 
-/// A carrier's count of turns, and the slot of the thread that it runs, if any.
+/// How many threads a carrier has run, and the slot of the one that it runs now, if any.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Activity {
-    pub(crate) turn: u32,
+    pub(crate) tick: u32,
     pub(crate) running: Option<u32>,
 }
 
@@ -84,28 +97,45 @@ impl Progress {
     #[inline]
     pub(crate) fn publish(&self, activity: Activity) {
         let running = activity.running.map_or(0, |slot| slot + 1);
-        self.activity.store(u64::from(activity.turn) << 32 | u64::from(running), Relaxed);
+        self.activity.store(u64::from(activity.tick) << 32 | u64::from(running), Relaxed);
     }
 
     pub(crate) fn activity(&self) -> Activity {
         let word = self.activity.load(Relaxed);
-        Activity { turn: (word >> 32) as u32, running: (word as u32).checked_sub(1) }
+        Activity { tick: (word >> 32) as u32, running: (word as u32).checked_sub(1) }
     }
 }
 
+/// The unstarted threads that were made on a carrier. Only that carrier adds to them.
+#[derive(Default)]
+pub(crate) struct LocalQueue {
+    pub(crate) threads: Backlog<Runnable>,
+    /// The time that other carriers could save this one, summed since the queue was last empty.
+    pub(crate) surplus: Duration,
+    /// Whether it has had threads ever since the last time slice ended.
+    pub(crate) has_lasted: bool,
+}
+
+impl Sibling for Runnable {
+    #[inline]
+    fn sibling_key(&self) -> u64 {
+        self.origin.sibling_key
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Remote {
     pub(crate) index: usize,
-    /// The carrier's host, or zero while there is no carrier.
+    /// Whether a carrier has it, or is starting up to have it.
+    pub(crate) is_taken: AtomicBool,
+    /// The id of the carrier's [`OsThreadEntry`], or zero while there is no carrier.
     pub(crate) os_thread: AtomicU32,
-    /// The carrier's OS thread.
     pub(crate) probe: SpinLock<Option<Probe>>,
-    /// The [`Lane`], and [`Self::OFF_DUTY`].
-    duty: AtomicU8,
-    /// The owning end of `stealer`, while there is no carrier.
-    pub(crate) worker: SpinLock<Option<Worker<Runnable>>>,
-    pub(crate) stealer: Stealer<Runnable>,
-    /// Unstarted threads that were placed here on purpose. Others take them only if they linger.
-    pub(crate) dealt: Injector<Runnable>,
+    /// Why its running thread is in a held wait, if it is.
+    pub(crate) held: AtomicCell<Option<HoldCause>>,
+    local: CachePadded<SpinLock<LocalQueue>>,
+    /// Unstarted threads that were placed here on purpose.
+    pub(crate) assigned: Injector<Runnable>,
     /// The region around every thread that starts here outside a scope.
     pub(crate) region: CachePadded<Region>,
     pub(crate) load: CachePadded<Load>,
@@ -113,50 +143,68 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    const OFF_DUTY: u8 = 2;
-
-    pub(crate) fn new(index: usize) -> Self {
-        let worker = Worker::new_lifo();
-        Self {
-            index,
-            os_thread: AtomicU32::new(0),
-            probe: SpinLock::new(None),
-            duty: AtomicU8::new(Self::OFF_DUTY),
-            stealer: worker.stealer(),
-            worker: SpinLock::new(Some(worker)),
-            dealt: Injector::new(),
-            region: CachePadded::default(),
-            load: CachePadded::default(),
-            progress: CachePadded::default(),
+    /// Uses the local queue under its lock. Emptying it withdraws the offer.
+    #[inline(always)]
+    pub(crate) fn with_local<R>(&self, f: impl FnOnce(&mut LocalQueue) -> R) -> R {
+        let mut local = self.local.lock();
+        let result = f(&mut local);
+        self.progress.local_len.store(local.threads.len(), Relaxed);
+        if local.threads.len() == 0 {
+            (local.surplus, local.has_lasted) = (Duration::ZERO, false);
+            if self.offer() != Offer::None {
+                self.load.offer.store(Offer::None as u8, Relaxed);
+            }
         }
+        result
+    }
+
+    #[inline(always)]
+    pub(crate) fn local_len(&self) -> usize {
+        self.progress.local_len.load(Relaxed)
+    }
+
+    /// How many unstarted threads wait here.
+    pub(crate) fn backlog(&self) -> usize {
+        self.local_len() + self.assigned.len()
     }
 
     #[inline]
-    pub(crate) fn lane(&self) -> Lane {
-        if self.duty.load(Relaxed) & 1 == 0 { Lane::General } else { Lane::Isolation }
+    pub(crate) fn offer(&self) -> Offer {
+        [Offer::None, Offer::Surplus, Offer::Behind][usize::from(self.load.offer.load(Relaxed))]
     }
 
-    /// Off duty, a spare only serves the threads that it has, and leaves once they are gone.
+    /// Strengthens the offer, and says whether that changed it. The caller then wakes an idle carrier.
+    #[inline]
+    pub(crate) fn raise_offer(&self, offer: Offer) -> bool {
+        self.offer() < offer && self.load.offer.fetch_max(offer as u8, Relaxed) < offer as u8
+    }
+
     #[inline]
     pub(crate) fn is_on_duty(&self) -> bool {
-        self.duty.load(Relaxed) & Self::OFF_DUTY == 0
+        self.load.is_on_duty.load(Relaxed)
+    }
+
+    pub(crate) fn set_on_duty(&self, is_on_duty: bool) {
+        self.load.is_on_duty.store(is_on_duty, Relaxed);
+        self.notify();
     }
 
     #[inline]
-    pub(crate) fn serves(&self, lane: Lane) -> bool {
-        self.duty.load(Relaxed) == lane as u8
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.load.is_stuck.load(Relaxed)
     }
 
-    pub(crate) fn assign(&self, lane: Lane, on_duty: bool) {
-        self.duty.store(lane as u8 | if on_duty { 0 } else { Self::OFF_DUTY }, Relaxed);
-        self.notify();
+    /// Whether a thread that is assigned to it would start soon.
+    #[inline]
+    pub(crate) fn is_available(&self) -> bool {
+        self.is_on_duty() && !self.is_stuck() && self.os_thread.load(Relaxed) != 0
     }
 
     pub(crate) fn os_thread(&self) -> Option<&'static OsThreadEntry> {
         OsThreadEntry::get(self.os_thread.load(Acquire))
     }
 
-    /// Makes the carrier look around, if it sleeps or is about to.
+    /// Ends the carrier's current or next sleep.
     pub(crate) fn notify(&self) {
         if let Some(os_thread) = self.os_thread() {
             os_thread.remote_queue.notify();
@@ -165,8 +213,8 @@ impl Remote {
 
     /// Gives the carrier a thread to start, from another OS thread.
     #[inline]
-    pub(crate) fn deal(&self, task: Runnable) {
-        self.dealt.push(task);
+    pub(crate) fn assign(&self, task: Runnable) {
+        self.assigned.push(task);
         fence(SeqCst);
         if !self.load.is_busy.load(Relaxed) {
             self.notify();
@@ -177,12 +225,6 @@ impl Remote {
         Some(self.progress.virtual_now.get()).filter(|&nanos| nanos != 0).map(Moment)
     }
 
-    /// Whether the carrier sleeps in the kernel.
-    pub(crate) fn is_blocked(&self) -> bool {
-        let probe = *self.probe.lock();
-        probe.is_some_and(Probe::is_blocked)
-    }
-
     /// The return addresses of the thread in `slot`, if it holds the carrier throughout.
     pub(crate) fn backtrace_of(&self, slot: u32) -> Option<Vec<usize>> {
         let (activity, probe) = (self.progress.activity(), *self.probe.lock());
@@ -190,17 +232,15 @@ impl Remote {
         (self.progress.activity() == activity).then_some(trace)
     }
 
-    pub(crate) fn site_of(&self, slot: u32) -> Option<Site> {
-        self.os_thread()?.statuses.lock().get(slot)?.identity()?.site
-    }
-
     /// How many threads have started here and not ended.
+    #[inline]
     pub(crate) fn live(&self) -> u64 {
         self.progress.started.get().saturating_sub(self.progress.finished.get())
     }
+}
 
-    /// How many unstarted threads wait here.
-    pub(crate) fn backlog(&self) -> usize {
-        self.stealer.len() + self.dealt.len()
+impl Remote {
+    pub(crate) fn new(index: usize) -> Self {
+        Self { index, ..Self::default() }
     }
 }

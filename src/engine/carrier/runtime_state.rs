@@ -6,23 +6,16 @@ use std::sync::{Arc, OnceLock, PoisonError};
 use std::task::{Poll, Waker};
 use std::thread::{JoinHandle, Thread};
 
-use crossbeam_deque::Steal;
 use crossbeam_utils::CachePadded;
 
-use crate::engine::carrier::idle_set::IdleSet;
-use crate::engine::carrier::quarantine::Quarantine;
-use crate::engine::carrier::remote::{Lane, Remote};
+use super::idle_set::IdleSet;
+use super::placement::LastCarriers;
+use super::profile::Profiles;
+use super::remote::{Offer, Remote};
 use crate::engine::config::Config;
 use crate::engine::task::raw::Runnable;
 use crate::error::CancelReason;
 use crate::shim::{self, Injector, Mutex, MutexGuard};
-
-/// The unstarted threads that belong to no carrier, and the carriers that want some.
-#[derive(Default)]
-pub(crate) struct Queue {
-    pub(crate) injector: Injector<Runnable>,
-    pub(crate) idle_set: IdleSet,
-}
 
 /// The runtime's OS threads.
 #[derive(Default)]
@@ -36,10 +29,17 @@ pub(crate) struct OsThreads {
 
 pub(crate) struct RuntimeState {
     pub(crate) config: Config,
-    /// The first `parallelism` are staffed for good; the rest are for spares.
+    /// The first `parallelism` have a carrier for good; the rest are for spares.
     pub(crate) remotes: boxcar::Vec<Arc<Remote>>,
-    queues: [Queue; 2],
-    pub(crate) quarantine: Quarantine,
+    /// Unstarted threads that were made outside the runtime.
+    pub(crate) injected: Injector<Runnable>,
+    /// Unstarted threads that go ahead of all others.
+    pub(crate) urgent: Injector<Runnable>,
+    pub(crate) idle_set: IdleSet,
+    pub(crate) profiles: Profiles,
+    pub(crate) last_carriers: LastCarriers,
+    /// The count of cancels when `injected` was last swept for cancelled threads.
+    pub(crate) swept_at: AtomicU64,
     closing: shim::AtomicBool,
     os_threads: Mutex<OsThreads>,
     pub(crate) watchdog: OnceLock<Thread>,
@@ -52,19 +52,18 @@ impl RuntimeState {
         Self {
             config,
             remotes: boxcar::Vec::new(),
-            queues: Default::default(),
-            quarantine: Quarantine::default(),
+            injected: Injector::new(),
+            urgent: Injector::new(),
+            idle_set: IdleSet::default(),
+            profiles: Profiles::new(),
+            last_carriers: LastCarriers::new(),
+            swept_at: AtomicU64::new(0),
             closing: shim::AtomicBool::new(false),
             os_threads: Mutex::default(),
             watchdog: OnceLock::new(),
             watchdog_asleep: CachePadded::default(),
             pin_events: AtomicU64::new(0),
         }
-    }
-
-    #[inline]
-    pub(crate) fn queue(&self, lane: Lane) -> &Queue {
-        &self.queues[lane as usize]
     }
 
     pub(crate) fn remotes(&self) -> impl Iterator<Item = &Arc<Remote>> {
@@ -75,33 +74,52 @@ impl RuntimeState {
         self.os_threads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Queues a thread for any carrier of `lane`.
-    pub(crate) fn inject(&self, lane: Lane, task: Runnable) {
-        self.queue(lane).injector.push(task);
-        self.notify(self.queue(lane).idle_set.call_for_shared());
-    }
-
+    /// Wakes a sleeping carrier for work that has just been added, unless one is searching already.
     #[inline]
-    pub(crate) fn notify(&self, remote: Option<usize>) {
-        if let Some(index) = remote {
+    pub(crate) fn wake_idle_carrier(&self) {
+        if let Some(index) = self.idle_set.choose_sleeper() {
             self.remotes[index].notify();
         }
     }
 
-    /// Takes a thread from the shared queue of any lane.
-    pub(crate) fn take_from_any_lane(&self) -> Option<Runnable> {
-        self.queues.iter().find_map(|queue| take(&queue.injector))
+    /// Who may steal from `remote`. While the runtime closes anyone may, as its carrier may have left.
+    #[inline]
+    pub(crate) fn offer_of(&self, remote: &Remote) -> Offer {
+        if remote.is_stuck() || self.is_closing() { Offer::Stuck } else { remote.offer() }
+    }
+
+    /// Whether `remote` has threads to steal, under an offer of `least` or stronger.
+    #[inline]
+    pub(crate) fn offers(&self, remote: &Remote, least: Offer) -> bool {
+        match self.offer_of(remote) {
+            Offer::Stuck => remote.backlog() > 0,
+            offer => offer >= least && remote.local_len() > 0,
+        }
+    }
+
+    /// Whether an idle carrier would find a thread to start.
+    pub(crate) fn has_work_for_idle(&self) -> bool {
+        !self.injected.is_empty()
+            || !self.urgent.is_empty()
+            || self.remotes().any(|remote| self.offers(remote, Offer::Surplus))
     }
 
     /// How many threads have not started.
     pub(crate) fn backlog(&self) -> usize {
-        let shared = self.queues.iter().map(|queue| queue.injector.len());
-        shared.chain(self.remotes().map(|remote| remote.backlog())).sum()
+        let on_carriers: usize = self.remotes().map(|remote| remote.backlog()).sum();
+        on_carriers + self.injected.len() + self.urgent.len()
+    }
+
+    /// Has the watchdog look at once, if there is no idle carrier to take a stuck one's work.
+    pub(crate) fn hurry_watchdog(&self) {
+        if !self.idle_set.is_anyone_idle() {
+            self.watchdog.get().into_iter().for_each(Thread::unpark);
+        }
     }
 
     /// Called by a carrier that has left its search, after the fence there.
     #[inline]
-    pub(crate) fn rouse_watchdog(&self) {
+    pub(crate) fn wake_watchdog(&self) {
         if self.watchdog_asleep.load(Relaxed)
             && self.watchdog_asleep.swap(false, SeqCst)
             && let Some(watchdog) = self.watchdog.get()
@@ -117,7 +135,7 @@ impl RuntimeState {
 
     /// Cancels every thread, and has each carrier leave once its threads have ended.
     pub(crate) fn close(&self) {
-        // Under the os_threads's lock, so that no remote is added unseen.
+        // Under this lock, so that no carrier is added unseen.
         let os_threads = self.os_threads();
         self.closing.store(true, SeqCst);
         drop(os_threads);
@@ -143,10 +161,6 @@ impl RuntimeState {
 /// Takes the oldest thread of a shared queue.
 #[inline]
 pub(crate) fn take(injector: &Injector<Runnable>) -> Option<Runnable> {
-    if injector.is_empty() { None } else { retry(|| injector.steal()) }
-}
-
-#[inline(never)]
-pub(crate) fn retry(steal: impl FnMut() -> Steal<Runnable>) -> Option<Runnable> {
-    std::iter::repeat_with(steal).find(|attempt| !attempt.is_retry())?.success()
+    let mut attempts = std::iter::repeat_with(|| injector.steal());
+    attempts.find(|attempt| !attempt.is_retry())?.success()
 }

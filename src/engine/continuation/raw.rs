@@ -94,7 +94,7 @@ impl View {
     #[inline]
     fn swap_into(self, context: &Context) -> Self {
         Self {
-            regions: context.regions.replace(self.regions),
+            regions: context.replace_regions(self.regions),
             bindings: context.bindings.replace(self.bindings),
             stack: context.stack.replace(self.stack),
             continuation: context.continuation.replace(self.continuation),
@@ -155,7 +155,7 @@ impl<I: 'static, Y: 'static, R: 'static> RawContinuation<I, Y, R> {
             yielder,
         });
         // The body borrows from the carrier: its region, and in scopes its pool.
-        let runtime = Carrier::with(|it| it.map(|it| (it.remote.clone(), it.pool.clone())));
+        let runtime = Carrier::with(|it| it.map(|it| (it.remote.clone(), it.runtime.clone())));
         let parent = runtime.as_ref().map(|(remote, _)| &*remote.region);
         // SAFETY: the region is new and on the heap. It is unlinked on this carrier when the body
         // ends, or else leaked with its parent (invariant 2).

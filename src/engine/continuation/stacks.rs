@@ -8,7 +8,7 @@ use once_cell::sync::Lazy;
 
 use crate::engine::carrier::local::Carrier;
 use crate::engine::config::{InvalidSetting, Settings};
-use crate::engine::fiber::entry;
+use crate::engine::fiber::overflow;
 use crate::engine::spawn::handle::RuntimeHandle;
 use crate::platform::{self, SignalStack, Stack, StackPool};
 
@@ -51,7 +51,7 @@ pub(crate) fn lend(size: usize) -> io::Result<(Stack, SharedPool)> {
 impl SharedPool {
     #[cold]
     fn new(size: usize) -> Self {
-        platform::on_fault(entry::explain_overflow);
+        platform::on_fault(overflow::explain_overflow);
         if Carrier::with(|carrier| carrier.is_none()) {
             _ = SIGNAL_STACK.try_with(|_| ());
         }

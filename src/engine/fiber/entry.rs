@@ -3,20 +3,19 @@
 //! When a thread ends and an unstarted one is next, the fiber runs that too, with no switch.
 #![allow(unsafe_code)]
 
-use std::fmt::Write;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use corosensei::{Coroutine, Yielder};
 
 use crate::engine::carrier::local::Carrier;
-use crate::engine::observe::status::{Identity, Label, Status};
+use crate::engine::observe::status::{Identity, Status};
 use crate::engine::task::context::{Blocker, Context, Resume, Suspend};
 use crate::engine::task::raw::{Extras, Runnable};
 use crate::engine::time::clock::Moment;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::error::{CancelReason, Payload, catch, discard_panic};
-use crate::platform::{self, Bounds, Stack};
+use crate::platform::{Bounds, Stack};
 
 pub(crate) type Fiber = Coroutine<Resume, Suspend, (), Stack>;
 
@@ -37,20 +36,19 @@ pub(crate) fn new(stack: Stack, usage: Use, slot: u32, first: Runnable) -> Fiber
     Coroutine::with_stack(stack, move |yielder: &Yielder<Resume, Suspend>, _| {
         Carrier::with(|carrier| {
             let carrier = carrier.expect("fibers run on carriers");
-            let status = record_of(carrier, slot);
+            let status = status_of(carrier, slot);
             // SAFETY: statuses never move, and a carrier frees only those of vacant slots.
             let status = unsafe { status.as_ref() };
             let mut next = Some(first);
             while let Some(task) = next {
-                live(carrier, task, FiberInfo { yielder, status, slot, bounds, usage });
+                run_thread(carrier, task, FiberInfo { yielder, status, slot, bounds, usage });
                 if usage != Use::Default {
                     return status.vacate();
                 }
                 next = carrier.successor();
                 if next.is_none() {
                     status.vacate();
-                    next =
-                        carrier.fiber_cache.wait(slot, || _ = yielder.suspend(Suspend::STAND_BY));
+                    next = carrier.fiber_cache.wait(slot, || _ = yielder.suspend(Suspend::CACHED));
                 }
             }
         });
@@ -58,7 +56,7 @@ pub(crate) fn new(stack: Stack, usage: Use, slot: u32, first: Runnable) -> Fiber
 }
 
 #[inline]
-fn record_of(carrier: &Carrier, slot: u32) -> NonNull<Status> {
+fn status_of(carrier: &Carrier, slot: u32) -> NonNull<Status> {
     let mut statuses = carrier.statuses.borrow_mut();
     while statuses.get(slot).is_none() {
         statuses.grow(&carrier.registration.statuses, usize::MAX);
@@ -77,7 +75,7 @@ struct FiberInfo<'a> {
 }
 
 #[inline(always)]
-fn live(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
+fn run_thread(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
     // SAFETY: neither this function nor the context uses it once `run` has tidied for the last time.
     let task = unsafe { runnable.peek() };
     // SAFETY: the scope lives until this thread is counted out, after its last use here.
@@ -97,7 +95,7 @@ fn live(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
     });
     carrier.pending_exits.flush_before(|| sibling_key);
     carrier.publish(Some(fiber.slot));
-    carrier.newcomer.set(Some(sibling_key));
+    carrier.sampler.on_start(&carrier.runtime.profiles, task.kind());
     carrier.remote.progress.started.add(1);
 
     // SAFETY: all of these outlive this call, and the header outlives the code that runs in it.
@@ -137,7 +135,7 @@ fn live(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
     if has_extras {
         fiber.status.set_names(None);
     }
-    carrier.newcomer.set(None);
+    carrier.sampler.on_end(&carrier.runtime.profiles);
     carrier.remote.progress.finished.add(1);
     if let Some(scope) = scope {
         // SAFETY: this thread is a member, and has ended.
@@ -155,46 +153,4 @@ fn receive(context: &Context, extras: &Extras) -> Option<Box<impl Sized + use<>>
     context.locals.receive(inherited);
     let span = span?;
     catch(|| Box::new(span.entered())).map_err(discard_panic).ok()
-}
-
-/// Ends the process with an explanation if `address` is in the running thread's guard.
-pub(crate) fn explain_overflow(address: usize) {
-    Context::if_any(|context| {
-        let (stack, task) = (context.stack.get(), context.task());
-        if !stack.guard_contains(address) {
-            return;
-        }
-        let mut text = Text { bytes: [0; _], len: 0 };
-        let (what, setter) = match context.continuation.get().is_null() {
-            true => ("virtual thread", "thread::Builder::stack_size"),
-            false => ("a continuation of thread", "Continuation::with_stack_size"),
-        };
-        let name = task.name().map(|name| &name[..name.floor_char_boundary(128)]);
-        _ = write!(text, "\nloomlet: {what} {}", Label(task.id, name));
-        if let Some(site) = task.origin.site {
-            _ = write!(text, ", spawned at {site},");
-        }
-        _ = writeln!(
-            text,
-            " has overflowed its stack of {} KiB.\nRaise the size with LOOMLET_STACK_SIZE, \
-             Runtime::builder().stack_size(..) or {setter}(..).",
-            stack.kib()
-        );
-        platform::write_and_abort(&text.bytes[..text.len]);
-    });
-}
-
-/// A message that needs no allocation.
-struct Text {
-    bytes: [u8; 2048],
-    len: usize,
-}
-
-impl Write for Text {
-    fn write_str(&mut self, part: &str) -> std::fmt::Result {
-        let room = self.bytes.get_mut(self.len..self.len + part.len()).ok_or(std::fmt::Error)?;
-        room.copy_from_slice(part.as_bytes());
-        self.len += part.len();
-        Ok(())
-    }
 }

@@ -142,7 +142,7 @@ impl Fibers {
         while let Some(slot) = carrier.fiber_cache.pop() {
             self.resume(slot, Resume::Run);
             if let Some(starved) = self.retire(slot) {
-                carrier.remote.dealt.push(starved);
+                carrier.push_assigned(starved);
             }
         }
     }

@@ -42,6 +42,7 @@ impl Trimmer {
                     let slots = ReadyQueue::with(ReadyQueue::shrink);
                     fibers.shrink(slots);
                     timers.shrink(slots);
+                    carrier.sampler.shrink(slots);
                     carrier.statuses.borrow_mut().truncate(&carrier.registration.statuses, slots);
                     block_cache::reset(true);
                 }

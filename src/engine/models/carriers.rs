@@ -102,7 +102,7 @@ fn a_carrier_going_to_sleep_sees_work_dealt_to_it() {
             for _ in 0..2 {
                 let (report, reports) = mpsc::channel();
                 let task = SpawnOptions::new().detached(move |_| report.send(()).unwrap()).0.take();
-                handle.0.remotes[0].deal(task.unwrap());
+                handle.0.remotes[0].assign(task.unwrap());
                 reports.recv().unwrap();
             }
         });

@@ -19,7 +19,7 @@ use loom::thread::JoinHandle;
 use once_cell::sync::Lazy;
 
 use crate::engine::carrier::local::Carrier;
-use crate::engine::carrier::remote::{Lane, Remote};
+use crate::engine::carrier::remote::Remote;
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::config::{Config, Settings};
 use crate::engine::fiber::table::Fibers;
@@ -113,9 +113,8 @@ unsafe impl<T> Send for AnyBox<T> {}
 fn staff(pool: &Arc<RuntimeState>, index: usize) -> AnyBox<Carrier> {
     let remote = Arc::new(Remote::new(index));
     pool.remotes.push(remote.clone());
-    let deque = remote.worker.lock().take().unwrap();
-    let carrier = Carrier::new(pool.clone(), remote.clone(), deque);
-    remote.assign(Lane::General, true);
+    let carrier = Carrier::new(pool.clone(), remote.clone());
+    remote.set_on_duty(true);
     remote.os_thread.store(carrier.registration.id, Release);
     AnyBox(carrier)
 }

@@ -1,4 +1,4 @@
 //! Noticing stuck carriers, and starting spares for them.
 
-pub(crate) mod spares;
+mod spares;
 pub(crate) mod watchdog;

@@ -1,143 +1,80 @@
-//! Putting spare carriers on duty while others are stuck, and keeping apart the call sites that
-//! keep making them so.
+//! Putting spare carriers on duty while others are stuck, and taking them off again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use crate::engine::carrier::remote::{Lane, Remote};
-use crate::engine::carrier::runtime_state::{self, RuntimeState};
-use crate::engine::observe::status::Site;
+use crate::engine::carrier::remote::Remote;
+use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::scheduler::launch;
-use crate::engine::time::clock::Moment;
 
-/// A site is isolated once this many of its threads have blocked their carriers.
-const STRIKES: u32 = 3;
-/// Its strikes are forgotten after this long without one.
-const PROBATION: Duration = Duration::from_secs(30);
-/// Or after this many of its threads have started apart without one. A very busy site collects
-/// strikes by bad luck, such as on the allocator's lock, and starting apart slows each thread.
-const ACQUITTAL: u32 = 10_000;
-
+/// What the watchdog makes of a carrier.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Condition {
-    Well,
+pub(super) enum Condition {
+    Working,
+    /// Its thread is asleep in the kernel, so its core is free.
     Blocked,
+    /// Its thread has computed for long without a switch.
     Computing,
 }
 
-#[derive(Default)]
-pub(crate) struct Spares {
-    strikes: HashMap<Site, Strikes>,
-}
-
-#[derive(Default)]
-struct Strikes {
-    count: u32,
-    expiry: Moment,
-    starts_since: u32,
-}
-
-impl Spares {
-    pub(crate) fn blame(&mut self, site: Option<Site>, now: Moment) {
-        if let Some(site) = site {
-            let strikes = self.strikes.entry(site).or_default();
-            let count = strikes.count.saturating_add(1);
-            *strikes = Strikes { count, expiry: now + PROBATION, starts_since: 0 };
-        }
-    }
-
-    /// When a site next comes out of isolation.
-    pub(crate) fn next_expiry(&self) -> Moment {
-        let isolated = self.strikes.values().filter(|strikes| strikes.count >= STRIKES);
-        isolated.map(|strikes| strikes.expiry).min().unwrap_or(Moment::NEVER)
-    }
-
-    pub(crate) fn rebalance(
-        &mut self,
-        pool: &Arc<RuntimeState>,
-        carriers: &[(&Arc<Remote>, Condition)],
-        now: Moment,
-    ) {
-        self.strikes.retain(|_, strikes| strikes.expiry > now && strikes.starts_since < ACQUITTAL);
-        let isolated = self.strikes.iter().filter(|(_, strikes)| strikes.count >= STRIKES);
-        let mut isolated: Vec<Site> = isolated.map(|(site, _)| *site).collect();
-        let has_isolation = || pool.remotes().any(|remote| remote.serves(Lane::Isolation));
-        if !isolated.is_empty() && !has_isolation() && !enlist(pool, Lane::Isolation) {
-            isolated.clear();
-        }
-        let isolation_wanted = if isolated.is_empty() { 0 } else { pool.config.parallelism };
-        for (site, starts) in pool.quarantine.set(isolated) {
-            self.strikes.entry(site).and_modify(|strikes| strikes.starts_since += starts);
-        }
-        while isolation_wanted == 0
-            && let Some(task) = runtime_state::take(&pool.queue(Lane::Isolation).injector)
-        {
-            pool.inject(Lane::General, task);
-        }
-        staff_lane(pool, carriers, Lane::General, pool.config.parallelism);
-        staff_lane(pool, carriers, Lane::Isolation, isolation_wanted);
-    }
-}
-
-/// Keeps `wanted` carriers of a lane able to start threads, for as long as any are waiting to start.
-fn staff_lane(
-    pool: &Arc<RuntimeState>,
-    carriers: &[(&Arc<Remote>, Condition)],
-    lane: Lane,
-    wanted: usize,
-) {
-    let in_lane = || {
-        carriers.iter().filter(|(remote, _)| remote.lane() == lane && remote.os_thread().is_some())
+/// Keeps `parallelism` carriers able to start threads, for as long as any wait to start.
+pub(super) fn adjust(runtime: &Arc<RuntimeState>, carriers: &[(&Arc<Remote>, Condition)]) {
+    let on_duty = |wanted| {
+        let matching =
+            carriers.iter().filter(move |(remote, its)| remote.is_on_duty() && *its == wanted);
+        matching.map(|(remote, _)| remote)
     };
-    let on_duty =
-        |condition| in_lane().filter(move |(remote, its)| remote.is_on_duty() && *its == condition);
-    let backlog = pool.queue(lane).injector.len()
-        + in_lane().map(|(remote, _)| remote.backlog()).sum::<usize>();
-    let (blocked, computing) =
-        (on_duty(Condition::Blocked).count(), on_duty(Condition::Computing).count());
+    let [working, blocked, computing] =
+        [Condition::Working, Condition::Blocked, Condition::Computing]
+            .map(|it| on_duty(it).count());
+    let (parallelism, backlog) = (runtime.config.parallelism, runtime.backlog());
 
-    // More carriers make no more cores, so those that compute get at most `wanted` stand-ins in all.
-    let is_stand_in = |(remote, condition): &&(&Arc<Remote>, Condition)| {
-        !remote.is_on_duty()
-            && *condition != Condition::Blocked
-            && remote.load.is_busy.load(Relaxed)
-    };
-    let excused = computing.min(wanted.saturating_sub(in_lane().filter(is_stand_in).count()));
-    let able = on_duty(Condition::Well).count() + computing - excused;
+    // More carriers make no more cores. So those that compute get a spare only when no other carrier
+    // can start a thread, and only until twice as many compute as there are cores.
+    let all_computing = carriers.iter().filter(|(_, its)| *its == Condition::Computing).count();
+    let needs_one = working == 0 && all_computing < 2 * parallelism;
+    let wanted = parallelism.saturating_sub(computing).max(usize::from(needs_one));
 
-    let idle_set = &pool.queue(lane).idle_set;
-    if backlog > 0 && idle_set.is_anyone_idle() {
-        pool.notify(idle_set.call_for_local());
-    } else if backlog > 0 && able < wanted {
-        // The next threads will probably block too, so double up.
-        let needed = (wanted - able).max(blocked).min(backlog);
-        _ = (0..needed).all(|_| enlist(pool, lane));
+    if backlog > 0 && runtime.idle_set.is_anyone_idle() {
+        if runtime.has_work_for_idle() {
+            runtime.wake_idle_carrier();
+        }
+    } else if backlog > 0 && working < wanted {
+        // The next threads will probably block too, so the number of spares doubles each time.
+        let needed = (wanted - working).max(blocked).min(backlog);
+        _ = (0..needed).all(|_| add_spare(runtime, carriers));
     }
     if backlog == 0 || blocked == 0 {
-        let spares =
-            on_duty(Condition::Well).filter(|(remote, _)| remote.index >= pool.config.parallelism);
-        spares.take(able.saturating_sub(wanted)).for_each(|(spare, _)| spare.assign(lane, false));
+        let is_running_spare =
+            |it: &&&Arc<Remote>| it.index >= parallelism && it.os_thread().is_some();
+        let surplus = working.saturating_sub(wanted.max(1));
+        let spares = on_duty(Condition::Working).filter(is_running_spare);
+        spares.take(surplus).for_each(|spare| spare.set_on_duty(false));
     }
 }
 
-/// Puts one more carrier on duty, an idle spare or else a new one, if it can.
-fn enlist(pool: &Arc<RuntimeState>, lane: Lane) -> bool {
-    // A spare decides to leave under this lock.
-    let os_threads = pool.os_threads();
-    let is_free = |remote: &&Arc<Remote>| {
-        let is_suited = remote.lane() == lane || remote.live() == 0;
-        is_suited
-            && remote.os_thread().is_some()
-            && !remote.is_on_duty()
-            && !remote.load.is_busy.load(Relaxed)
+/// Puts one more carrier on duty, and says whether it could. An idle spare is the first choice, then
+/// a new one, and then a busy one.
+fn add_spare(runtime: &Arc<RuntimeState>, carriers: &[(&Arc<Remote>, Condition)]) -> bool {
+    let reuse = |may_be_busy: bool| {
+        // A spare decides to leave under this lock.
+        let _os_threads = runtime.os_threads();
+        let is_free = |(remote, condition): &&(&Arc<Remote>, Condition)| {
+            let is_off_duty = remote.os_thread().is_some() && !remote.is_on_duty();
+            is_off_duty
+                && *condition == Condition::Working
+                && (may_be_busy || !remote.load.is_busy.load(Relaxed))
+        };
+        carriers.iter().find(is_free).inspect(|(spare, _)| spare.set_on_duty(true)).is_some()
     };
-    if let Some(spare) = pool.remotes().find(is_free) {
-        spare.assign(lane, true);
-        return true;
-    }
-    let has_room = os_threads.carriers < pool.config.max_pool_size;
-    drop(os_threads);
-    has_room && launch::spawn_carrier(pool, lane, |scheduler| scheduler.run()).is_ok()
+    let start = || has_room(runtime) && launch::spawn_carrier(runtime, |it| it.run()).is_ok();
+    reuse(false) || start() || reuse(true)
+}
+
+/// A carrier in a held wait may be waiting for a thread that has not started. So unless the user has
+/// set the limit, such carriers do not count toward it.
+fn has_room(runtime: &RuntimeState) -> bool {
+    let taken = || runtime.remotes().filter(|remote| remote.is_taken.load(Relaxed));
+    let not_held = taken().filter(|remote| remote.held.load().is_none()).count();
+    not_held < runtime.config.max_pool_size && taken().count() < runtime.config.max_carriers
 }

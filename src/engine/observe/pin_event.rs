@@ -49,7 +49,7 @@ impl fmt::Display for HoldCause {
     }
 }
 
-/// A thread has held its carrier for long, while others could not run. Printing it gives the report
+/// A thread has held its carrier for long, while others could not run or past its deadline. Printing it gives the report
 /// that goes to standard error by default.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -67,6 +67,11 @@ pub struct PinEvent {
     pub held: Duration,
     /// Whether it was asleep in the kernel, rather than computing.
     pub is_blocked: bool,
+    /// Why no other thread could run, if it was in a wait that [holds the
+    /// carrier](crate::thread::hold_carrier).
+    pub cause: Option<HoldCause>,
+    /// Whether it was blocked past its deadline, which only loomlet's own waits obey.
+    pub is_past_deadline: bool,
     /// How many threads cannot run until it lets go.
     pub delayed: usize,
     /// Its frames, innermost first, under [`TracePinned::Full`](crate::TracePinned::Full).
@@ -76,13 +81,15 @@ pub struct PinEvent {
 impl fmt::Display for PinEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { site, carrier, held, delayed, .. } = self;
-        let (doing, remedy) = match self.is_blocked {
-            true => (
-                "blocked",
+        let (doing, remedy) = match (self.cause, self.is_blocked) {
+            (Some(cause), _) => (format!("waiting {cause}"), cause.remedy()),
+            (None, true) => (
+                if self.is_past_deadline { "blocked past its deadline" } else { "blocked" }
+                    .to_owned(),
                 "Wrap the blocking call in `loomlet::blocking`, or use loomlet's own sleep, locks and sockets; a std lock that is held across a wait can block a carrier for good.",
             ),
-            false => (
-                "computing",
+            (None, false) => (
+                "computing".to_owned(),
                 "Call `loomlet::yield_now` now and then, or move the work to `loomlet::blocking`.",
             ),
         };

@@ -60,11 +60,6 @@ impl WaitKind {
         Self::Scope,
         Self::Park,
     ];
-
-    /// Whether the wait is likely to be ended by something other than a sibling thread.
-    pub(crate) fn is_external(self) -> bool {
-        matches!(self, Self::Sleep | Self::Io | Self::Blocking | Self::Future | Self::Permit)
-    }
 }
 
 impl fmt::Display for WaitKind {
@@ -123,6 +118,8 @@ pub(crate) struct Status {
     on_thread: AtomicU64,
     since: AtomicU64,
     until: AtomicU64,
+    /// The earliest deadline that the thread is under, whether it waits or not.
+    deadline: AtomicU64,
     names: SpinLock<Option<Box<Names>>>,
 }
 
@@ -150,6 +147,15 @@ impl Status {
         self.since.store(waiting.since.0, Relaxed);
         self.until.store(waiting.until.0, Relaxed);
         self.wait.store(waiting.kind as u8 + 1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn set_deadline(&self, deadline: Moment) {
+        self.deadline.store(deadline.0, Relaxed);
+    }
+
+    pub(crate) fn deadline(&self) -> Moment {
+        Moment(self.deadline.load(Relaxed))
     }
 
     pub(crate) fn set_on_thread(&self, id: u64) {

@@ -1,176 +1,129 @@
-//! What a carrier does with no thread to run: search, then rest, and in the end leave.
+//! What a carrier does with no thread to run: it searches, then sleeps, and in the end leaves.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
 
-use crate::engine::carrier::idle_set::{IdleSet, Rest};
-use crate::engine::carrier::placement;
-use crate::engine::scheduler::io_driver;
-use crate::engine::scheduler::run::Scheduler;
-use crate::engine::scheduler::steal;
+use super::io_driver;
+use super::run::Scheduler;
+use crate::engine::carrier::remote::Offer;
 use crate::engine::time::clock::Moment;
 use crate::engine::tls_guard;
+use crate::engine::tuning::{SPARE_KEEP_ALIVE, SPIN};
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::engine::wake::remote_queue::Parker;
-use crate::shim::{fence, spin_micros, thread_local};
-
-/// About what it costs to sleep and be woken. A carrier spins for this long only while work keeps
-/// arriving that soon, so a lightly loaded runtime does not spin at all.
-const SPIN: Duration = spin_micros(40);
-/// How many short waits for work make up for one long one.
-const SPIN_PRICE: u32 = 8;
-/// After sleeping this long, a thief forgets what it had learnt.
-const LONG_SLEEP: Duration = Duration::from_millis(1);
-/// A spare that is off duty, with no threads, leaves once it has been idle for this long.
-const SPARE_KEEP_ALIVE: Duration = Duration::from_secs(30);
+use crate::shim::{fence, thread_local};
 
 thread_local! {
     static PARKER: Parker = Parker::new();
 }
 
+/// How a spell of idling ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Work,
+    Leave,
+    DutyChanged,
+}
+
 impl Scheduler<'_> {
     /// Returns true when there is work, and false when the carrier should leave.
     #[inline(never)]
-    pub(crate) fn idle(&mut self) -> bool {
-        let (pool, remote) = (&self.carrier.pool, &self.carrier.remote);
-        self.dismiss_standby();
+    pub(super) fn idle(&mut self) -> bool {
+        let (carrier, remote) = (self.carrier, &self.carrier.remote);
         if let Some(stranded) = self.fibers.take_stranded() {
-            remote.dealt.push(stranded);
+            carrier.push_assigned(stranded);
             return true;
         }
         let began = Moment::refresh();
-        self.carrier.publish(None);
+        self.pause(began);
+        carrier.shares.reset();
         remote.load.is_busy.store(false, Relaxed);
         remote.progress.ready.set(0);
-        self.stop_clock(began);
-        self.thief.out_of_work(began);
-        if !remote.load.lately_idle.load(Relaxed) {
-            remote.load.lately_idle.store(true, Relaxed);
+        let mut outcome = Outcome::DutyChanged;
+        while outcome == Outcome::DutyChanged {
+            outcome =
+                if carrier.takes_shared_work() { self.search() } else { self.wait_off_duty(began) };
         }
-        let stays = loop {
-            let outcome = if remote.is_on_duty() || pool.is_closing() {
-                self.search()
-            } else {
-                self.stand_by(began)
-            };
-            if let Some(stays) = outcome {
-                break stays;
-            }
-        };
-        pool.rouse_watchdog();
+        carrier.runtime.wake_watchdog();
         let now = Moment::recent();
-        self.spin_credit = match now.since(began) < 2 * SPIN {
-            true => (self.spin_credit + 1).min(2 * SPIN_PRICE),
-            false => self.spin_credit.saturating_sub(SPIN_PRICE),
-        };
-        self.start_clock(now);
-        stays
+        self.long_idles = self.long_idles << 1 | u8::from(now.since(began) >= 2 * SPIN);
+        self.schedule.restart(now);
+        outcome == Outcome::Work
     }
 
-    /// Idles on duty. `None` means that the duty has changed.
-    fn search(&mut self) -> Option<bool> {
-        let (carrier, pool) = (self.carrier, &self.carrier.pool);
-        let lane = carrier.remote.lane();
-        let queue = pool.queue(lane);
+    /// Idles on duty, as a member of the idle set.
+    fn search(&mut self) -> Outcome {
+        let (carrier, runtime) = (self.carrier, &self.carrier.runtime);
         let backoff = crossbeam_utils::Backoff::new();
         let mut now = Moment::recent();
-        // A server that spins on its sockets takes the CPU that its peers need.
-        let is_serving = || placement::is_crowded() && io_driver::watching().is_some();
-        let spins = self.spin_credit > SPIN_PRICE && !is_serving();
+        // It spins only while work keeps coming soon, so a lightly loaded runtime never does. Nor
+        // does a server, which would take the CPU that its peers need.
+        let spins = self.long_idles.count_ones() <= 1 && io_driver::watching().is_none();
         let spin_until = if spins { now + SPIN } else { now };
-        queue.idle_set.begin_search();
+        runtime.idle_set.begin_search();
         let outcome = loop {
             self.collect_events(now);
-            let closing = pool.is_closing();
-            if !carrier.remote.serves(lane) && !closing {
-                break None;
-            }
-            if self.has_own_work() || !queue.injector.is_empty() || self.thief.prowl(carrier, now) {
-                break Some(true);
-            }
-            if closing && let Some(task) = pool.take_from_any_lane() {
-                carrier.remote.dealt.push(task);
-            } else if closing && self.try_to_leave() {
-                break Some(false);
-            } else if now < spin_until
-                || self.thief.next_look().is_some_and(|look| look.since(now) < SPIN / 4)
-            {
-                match io_driver::watching() {
-                    Some(driver) => driver.poll(Some(Duration::ZERO)),
-                    None => backoff.snooze(),
-                }
+            if !carrier.takes_shared_work() {
+                break Outcome::DutyChanged;
+            } else if self.has_work() || carrier.steal(Offer::Surplus) {
+                break Outcome::Work;
+            } else if runtime.is_closing() && self.try_to_leave() {
+                break Outcome::Leave;
+            } else if now < spin_until {
+                backoff.snooze();
             } else {
-                self.rest(&queue.idle_set, now, || !queue.injector.is_empty());
+                runtime.idle_set.begin_sleep(carrier.remote.index);
+                if !self.has_work() && !carrier.can_steal(Offer::Surplus) {
+                    self.sleep_until_needed(now, Moment::NEVER);
+                }
+                runtime.idle_set.end_sleep(carrier.remote.index);
             }
             now = Moment::refresh();
         };
-        carrier.remote.load.is_busy.store(outcome == Some(true), Relaxed);
-        if queue.idle_set.end_search() {
-            if !queue.injector.is_empty() {
-                pool.notify(queue.idle_set.call_for_shared());
-            } else if !carrier.deque.is_empty()
-                || steal::victims(carrier).any(|other| !other.stealer.is_empty())
-            {
-                pool.notify(queue.idle_set.call_for_local());
-            }
+        carrier.remote.load.is_busy.store(outcome == Outcome::Work, Relaxed);
+        if runtime.idle_set.end_search() && runtime.has_work_for_idle() {
+            runtime.wake_idle_carrier();
         }
         outcome
     }
 
-    /// Naps until the thief's next look, or sleeps if there is nothing to look at.
-    fn rest(&mut self, idle_set: &IdleSet, now: Moment, has_shared_work: impl Fn() -> bool) {
-        let (carrier, look) = (self.carrier, self.thief.next_look());
-        idle_set
-            .lie_down(carrier.remote.index, if look.is_some() { Rest::Nap } else { Rest::Sleep });
-        let missed_backlog =
-            look.is_none() && steal::victims(carrier).any(|other| other.backlog() > 0);
-        if !has_shared_work() && !self.has_own_work() && !missed_backlog {
-            self.block(now, look.unwrap_or(Moment::NEVER));
-        }
-        idle_set.get_up(carrier.remote.index);
-        if look.is_none() {
-            let woke = Moment::now();
-            self.thief.wake(woke, woke.since(now) >= LONG_SLEEP);
-        }
-    }
-
-    /// Idles off duty. `None` means that the duty has changed.
-    fn stand_by(&mut self, idle_since: Moment) -> Option<bool> {
+    /// Idles as a spare that is not needed, and so serves only the threads that it has.
+    fn wait_off_duty(&mut self, idle_since: Moment) -> Outcome {
         let carrier = self.carrier;
-        let is_empty = ReadyQueue::with(|queue| queue.live() == 0) && !tls_guard::is_barred();
+        let is_empty = carrier.remote.live() == 0 && !tls_guard::is_barred();
         let leave_at = if is_empty { idle_since + SPARE_KEEP_ALIVE } else { Moment::NEVER };
+        fence(SeqCst);
         loop {
             let now = Moment::refresh();
             self.collect_events(now);
-            if carrier.remote.is_on_duty() || carrier.pool.is_closing() {
-                return None;
-            } else if self.has_own_work() {
+            if carrier.takes_shared_work() {
+                return Outcome::DutyChanged;
+            } else if self.has_work() {
                 carrier.remote.load.is_busy.store(true, Relaxed);
                 fence(SeqCst);
-                return Some(true);
+                return Outcome::Work;
             } else if now >= leave_at && self.try_to_leave() {
-                return Some(false);
+                return Outcome::Leave;
             }
-            self.block(now, leave_at);
+            self.sleep_until_needed(now, leave_at);
         }
     }
 
-    fn has_own_work(&self) -> bool {
-        ReadyQueue::with(|queue| !queue.ready.is_empty()) || !self.carrier.remote.dealt.is_empty()
+    fn has_work(&self) -> bool {
+        self.carrier.look_at_shared_queues();
+        ReadyQueue::with(|queue| self.carrier.waiting_sources(queue)) != 0
     }
 
-    /// Blocks the OS thread until there is mail, an event or a timer, or `until` comes.
-    fn block(&mut self, now: Moment, until: Moment) {
+    /// Blocks the OS thread until there is a wake-up, an event or a timer, or `until` comes.
+    fn sleep_until_needed(&mut self, now: Moment, until: Moment) {
         let next_trim = self.trim(now);
-        if until == Moment::NEVER && ReadyQueue::with(|queue| queue.live() == 0) {
+        if self.carrier.remote.live() == 0 {
             self.timers.clear();
         }
-        let timer =
-            if until == Moment::NEVER { self.timers.next() } else { self.timers.earliest() };
-        self.sleep(until.min(timer).min(next_trim));
+        let next_timer = self.timers.next();
+        self.sleep(until.min(next_timer).min(next_trim));
     }
 
-    pub(crate) fn sleep(&self, until: Moment) {
+    pub(super) fn sleep(&self, until: Moment) {
         let remote_queue = &self.carrier.registration.remote_queue;
         match io_driver::watching() {
             Some(driver) => {
@@ -180,32 +133,36 @@ impl Scheduler<'_> {
         }
     }
 
-    /// Strikes this carrier off the os_threads, if nothing needs it.
+    /// Takes this carrier out of the runtime's count, if nothing needs it.
     ///
-    /// While closing, it stays until every queue is empty. Whoever pushes to one later is a carrier,
-    /// which makes this check after its push, or looks at the os_threads after its push.
-    pub(crate) fn try_to_leave(&self) -> bool {
-        let (pool, remote) = (&self.carrier.pool, &self.carrier.remote);
-        if ReadyQueue::with(|queue| queue.live() > 0) {
+    /// While the runtime closes, it stays until every queue is empty. Whoever pushes to one later is
+    /// a carrier, which makes this check after its push, or reads the count after its push.
+    pub(super) fn try_to_leave(&mut self) -> bool {
+        let (runtime, remote) = (&self.carrier.runtime, &self.carrier.remote);
+        if remote.live() > 0 {
             return false;
         }
-        let mut os_threads = pool.os_threads();
-        let is_needed = if pool.is_closing() { pool.backlog() > 0 } else { remote.is_on_duty() };
+        self.empty_fiber_cache();
+        let mut os_threads = runtime.os_threads();
+        let is_needed =
+            if runtime.is_closing() { runtime.backlog() > 0 } else { remote.is_on_duty() };
         if is_needed {
             drop(os_threads);
             remote.notify();
             return false;
         }
-        remote.load.lately_idle.store(false, Relaxed);
         remote.os_thread.store(0, Relaxed);
+        remote.set_on_duty(false);
         if tls_guard::is_barred() {
             // This OS thread will never end, so nobody may join it.
             os_threads.threads.retain(|thread| thread.thread().id() != std::thread::current().id());
         }
         os_threads.carriers -= 1;
         if os_threads.carriers == 0 {
-            pool.watchdog.get().into_iter().for_each(std::thread::Thread::unpark);
-            os_threads.shutdown_waiters.drain(..).for_each(std::task::Waker::wake);
+            let waiters = std::mem::take(&mut os_threads.shutdown_waiters);
+            drop(os_threads);
+            runtime.watchdog.get().into_iter().for_each(std::thread::Thread::unpark);
+            waiters.into_iter().for_each(std::task::Waker::wake);
         }
         true
     }

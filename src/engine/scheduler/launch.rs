@@ -1,87 +1,112 @@
-//! Starting a runtime's OS threads.
+//! Starting a carrier's OS thread.
 
 use std::io;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, mpsc};
 
+use super::run::Scheduler;
 use crate::engine::alloc::block_cache;
 use crate::engine::carrier::local::Carrier;
-use crate::engine::carrier::remote::{Lane, Remote};
+use crate::engine::carrier::remote::Remote;
 use crate::engine::carrier::runtime_state::RuntimeState;
-use crate::engine::fiber::entry;
+use crate::engine::fiber::overflow;
 use crate::engine::fiber::table::Fibers;
-use crate::engine::scheduler::run::Scheduler;
+use crate::engine::task::hold::ON_HELD_WAIT;
 use crate::engine::tls_guard;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::platform::{self, Probe, SignalStack};
 
-/// Starts a carrier, at a vacant remote or a new one, and waits until it can take work.
+/// A carrier that is starting up. Dropping this does not stop it.
+pub(crate) struct Starting(mpsc::Receiver<io::Result<()>>);
+
+impl Starting {
+    /// Waits until the carrier can take work.
+    pub(crate) fn wait(self) -> io::Result<()> {
+        let message = "the `around_carrier` hook panicked, or did not call its argument";
+        self.0.recv().unwrap_or_else(|_| Err(io::Error::other(message)))
+    }
+}
+
+/// A carrier's use of a [`Remote`], which is free for the next one when this is dropped.
+struct Occupancy(Arc<Remote>);
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        self.0.set_on_duty(false);
+        self.0.is_taken.store(false, Release);
+    }
+}
+
+/// Starts a carrier that is on duty, and that does `work`.
 pub(crate) fn spawn_carrier(
-    pool: &Arc<RuntimeState>,
-    lane: Lane,
+    runtime: &Arc<RuntimeState>,
     work: impl FnOnce(&mut Scheduler<'_>) + Send + 'static,
-) -> io::Result<Arc<Remote>> {
-    let mut os_threads = pool.os_threads();
-    if pool.is_closing() {
-        return Err(io::Error::other("the runtime is shutting down"));
+) -> io::Result<Starting> {
+    let mut os_threads = runtime.os_threads();
+    if runtime.is_closing() {
+        return Err(shutting_down());
     }
     os_threads.threads.retain(|thread| !thread.is_finished());
-    let vacant = pool.remotes().find(|remote| remote.worker.lock().is_some()).cloned();
+    let vacant = runtime.remotes().find(|remote| !remote.is_taken.load(Acquire));
     let remote = vacant.unwrap_or_else(|| {
-        let index = pool.remotes.push_with(|index| Arc::new(Remote::new(index)));
-        pool.remotes[index].clone()
+        &runtime.remotes[runtime.remotes.push_with(|index| Arc::new(Remote::new(index)))]
     });
+    remote.is_taken.store(true, Release);
+    remote.set_on_duty(true);
 
     let (report, outcome) = mpsc::channel();
-    let thread = platform::start_thread(format!("loomlet-{}", remote.index), {
-        let (pool, remote) = (pool.clone(), remote.clone());
-        move || {
-            let mut _bar = None;
-            let mut job = Some((work, report));
-            let mut carry = || {
-                if let Some((work, report)) = job.take() {
-                    carry(&pool, &remote, lane, work, &report);
-                    _bar = tls_guard::is_barred().then(|| tls_guard::Bar);
+    let (runtime, occupancy) = (runtime.clone(), Occupancy(remote.clone()));
+    let thread = platform::start_thread(format!("loomlet-{}", remote.index), move || {
+        let mut _bar = None;
+        let mut job = Some((work, report, occupancy));
+        let mut run = || {
+            if let Some((work, report, occupancy)) = job.take() {
+                let is_ready = || _ = report.send(Ok(()));
+                if let Err(error) = run_carrier(&runtime, &occupancy.0, is_ready, work) {
+                    _ = report.send(Err(error));
                 }
-            };
-            match &pool.config.around_carrier {
-                Some(around) => around(&mut carry),
-                None => carry(),
+                _bar = tls_guard::is_barred().then(|| tls_guard::Bar);
             }
+        };
+        match &runtime.config.around_carrier {
+            Some(around) => around(&mut run),
+            None => run(),
         }
     })?;
     os_threads.threads.push(thread);
-    let skipped = || Err(io::Error::other("the `around_carrier` hook did not call its argument"));
-    outcome.recv().unwrap_or_else(|_| skipped())?;
-    os_threads.carriers += 1;
-    Ok(remote)
+    Ok(Starting(outcome))
+}
+
+fn shutting_down() -> io::Error {
+    io::Error::other("the runtime is shutting down")
 }
 
 /// The life of a carrier.
-fn carry(
-    pool: &Arc<RuntimeState>,
+fn run_carrier(
+    runtime: &Arc<RuntimeState>,
     remote: &Arc<Remote>,
-    lane: Lane,
+    is_ready: impl FnOnce(),
     work: impl FnOnce(&mut Scheduler<'_>),
-    report: &mpsc::Sender<io::Result<()>>,
-) {
-    let equipment = SignalStack::install()
-        .and_then(|signals| Ok((signals, Fibers::new(pool.config.stack_size)?)));
-    let (_signal_stack, fibers) = match equipment {
-        Ok(equipment) => equipment,
-        Err(error) => return drop(report.send(Err(error))),
-    };
-    platform::on_fault(entry::explain_overflow);
+) -> io::Result<()> {
+    let _signal_stack = SignalStack::install()?;
+    let fibers = Fibers::new(runtime.config.stack_size)?;
+    platform::on_fault(overflow::explain_overflow);
     platform::sharpen_timers();
 
-    let deque = remote.worker.lock().take().expect("the remote is vacant");
-    let carrier = Carrier::new(pool.clone(), remote.clone(), deque);
-    ReadyQueue::with(|queue| *queue = ReadyQueue::new(carrier.registration.id));
-    block_cache::reset(true);
+    let carrier = Carrier::new(runtime.clone(), remote.clone());
+    let mut os_threads = runtime.os_threads();
+    if runtime.is_closing() && os_threads.carriers == 0 {
+        return Err(shutting_down());
+    }
+    os_threads.carriers += 1;
     *remote.probe.lock() = Some(Probe::current());
     remote.os_thread.store(carrier.registration.id, Release);
-    remote.assign(lane, true);
-    _ = report.send(Ok(()));
+    drop(os_threads);
+
+    ReadyQueue::with(|queue| *queue = ReadyQueue::new(carrier.registration.id));
+    ON_HELD_WAIT.set(Carrier::on_held_wait);
+    block_cache::reset(true);
+    is_ready();
 
     carrier.install(|| work(&mut Scheduler::new(&carrier, fibers)));
 
@@ -89,5 +114,5 @@ fn carry(
     remote.progress.stack_bytes.set(0);
     block_cache::reset(false);
     ReadyQueue::with(|queue| *queue = ReadyQueue::new(u32::MAX));
-    *remote.worker.lock() = Some(carrier.deque);
+    Ok(())
 }

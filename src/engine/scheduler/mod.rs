@@ -1,8 +1,9 @@
 //! The loop that each carrier runs. Start reading at [`run`].
 
-pub(crate) mod idle;
+mod idle;
 pub(crate) mod io_driver;
 pub(crate) mod launch;
+mod maintenance;
 pub(crate) mod run;
 pub(crate) mod simulation;
-pub(crate) mod steal;
+mod sweep;

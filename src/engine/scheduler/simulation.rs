@@ -4,6 +4,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::engine::carrier::runtime_state::RuntimeState;
+use crate::engine::carrier::time_share::Source;
 use crate::engine::scheduler::io_driver;
 use crate::engine::scheduler::run::Scheduler;
 use crate::engine::task::context::Suspend;
@@ -42,23 +43,25 @@ impl Scheduler<'_> {
         let mut random = fastrand::Rng::with_seed(seed);
         fastrand::seed(random.u64(..));
         clock::set_virtual(EPOCH);
-        self.start_clock(EPOCH);
+        self.schedule.restart(EPOCH);
         let (mut unstarted, mut turns) = (Vec::new(), 0);
         loop {
             carrier.remote.progress.virtual_now.set(Moment::refresh().0);
             self.collect_events(Moment::recent());
-            unstarted.extend(std::iter::from_fn(|| carrier.next_unstarted()));
+            for source in [Source::Urgent, Source::Remote, Source::Local] {
+                unstarted.extend(std::iter::from_fn(|| carrier.take_unstarted(source)));
+            }
             let choices = ReadyQueue::with(|queue| {
-                if queue.ready.len() + unstarted.len() == 0 || turns == LONGEST_INSTANT {
-                    queue.promote_yielders(usize::MAX);
+                if queue.woken.len() + unstarted.len() == 0 || turns == LONGEST_INSTANT {
+                    queue.woken.append(&mut queue.yielded);
                 }
-                queue.ready.len() + unstarted.len()
+                queue.woken.len() + unstarted.len()
             });
             if choices == 0 || turns == LONGEST_INSTANT {
                 turns = 0;
                 if !self.let_time_pass()
                     && choices == 0
-                    && !self.stand_still(&carrier.pool, deadlock)
+                    && !self.stand_still(&carrier.runtime, deadlock)
                 {
                     return;
                 }
@@ -67,10 +70,11 @@ impl Scheduler<'_> {
             turns += 1;
             let choice = random.u64(..choices as u64) as usize;
             let slot = match choice.checked_sub(unstarted.len()) {
-                Some(index) => ReadyQueue::with(|queue| queue.ready.swap_remove_back(index)),
+                Some(index) => ReadyQueue::with(|queue| queue.woken.swap_remove_back(index)),
                 None => self.launch(unstarted.swap_remove(choice)),
             };
             if let Some(slot) = slot {
+                carrier.sampler.on_resume(slot);
                 self.resume(slot);
                 carrier.pending_exits.flush();
                 carrier.publish(None);
@@ -84,7 +88,7 @@ impl Scheduler<'_> {
             return true;
         }
         let next = self.timers.next();
-        let ready = || ReadyQueue::with(|queue| queue.ready.len());
+        let ready = || ReadyQueue::with(|queue| queue.woken.len());
         let before = ready();
         if let Some(driver) = io_driver::watching() {
             driver.poll(Some(if next == Moment::NEVER && before == 0 {
@@ -102,7 +106,7 @@ impl Scheduler<'_> {
     /// Waits for the outside world, which may send the first thread or ask for a dump. Returns false
     /// when the carrier should leave.
     fn stand_still(&mut self, pool: &RuntimeState, deadlock: &DeadlockSignal) -> bool {
-        self.dismiss_standby();
+        self.empty_fiber_cache();
         if pool.is_closing() && self.try_to_leave() {
             return false;
         }

@@ -1,14 +1,14 @@
 //! A reference to a runtime, and which runtime new threads go to.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::{fmt, io};
 
 use once_cell::sync::OnceCell;
 
 use crate::engine::carrier::local::Carrier;
-use crate::engine::carrier::remote::Lane;
 use crate::engine::carrier::runtime_state::RuntimeState;
+use crate::engine::carrier::runtime_state::take;
 use crate::engine::config::{Config, Settings};
 use crate::engine::diagnostics;
 use crate::engine::monitor::watchdog;
@@ -16,12 +16,15 @@ use crate::engine::scheduler::launch;
 use crate::engine::scheduler::simulation::DeadlockSignal;
 use crate::engine::task::raw::Runnable;
 use crate::error::CancelReason;
+use crate::shim::Injector;
 
 static DEFAULT: OnceCell<RuntimeHandle> = OnceCell::new();
 
 thread_local! {
     /// The runtime that an OS thread works for, if not the default one.
     static ENTERED: RefCell<Option<RuntimeHandle>> = const { RefCell::new(None) };
+    /// Whether the default runtime cannot finish starting until this OS thread runs as its carrier.
+    static DELAYS_DEFAULT: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Starts threads on one runtime. It does not keep that runtime from shutting down.
@@ -31,17 +34,17 @@ pub(crate) struct RuntimeHandle(pub(crate) Arc<RuntimeState>);
 impl RuntimeHandle {
     /// Starts a runtime.
     pub(crate) fn launch(config: Config) -> io::Result<Self> {
-        let pool = Arc::new(RuntimeState::new(config));
-        let hired = (0..pool.config.parallelism).try_for_each(|_| {
-            launch::spawn_carrier(&pool, Lane::General, |scheduler| scheduler.run()).map(drop)
-        });
-        let listen = || pool.config.dump_signal.clone().map_or(Ok(()), diagnostics::dump_on_signal);
-        hired
-            .and_then(|()| watchdog::start(&pool))
+        let runtime = Arc::new(RuntimeState::new(config));
+        let started = (0..runtime.config.parallelism)
+            .try_for_each(|_| launch::spawn_carrier(&runtime, |scheduler| scheduler.run())?.wait());
+        let listen =
+            || runtime.config.dump_signal.clone().map_or(Ok(()), diagnostics::dump_on_signal);
+        started
+            .and_then(|()| watchdog::start(&runtime))
             .and_then(|()| listen())
-            .inspect_err(|_| pool.close())?;
-        diagnostics::register(&pool);
-        Ok(Self(pool))
+            .inspect_err(|_| runtime.close())?;
+        diagnostics::register(&runtime);
+        Ok(Self(runtime))
     }
 
     /// Starts a runtime whose one carrier follows `seed` and a virtual clock.
@@ -50,11 +53,10 @@ impl RuntimeHandle {
         seed: u64,
         deadlock: Arc<DeadlockSignal>,
     ) -> io::Result<Self> {
-        let pool = Arc::new(RuntimeState::new(config));
-        launch::spawn_carrier(&pool, Lane::General, move |scheduler| {
-            scheduler.simulate(seed, &deadlock)
-        })?;
-        Ok(Self(pool))
+        let runtime = Arc::new(RuntimeState::new(config));
+        launch::spawn_carrier(&runtime, move |scheduler| scheduler.simulate(seed, &deadlock))?
+            .wait()?;
+        Ok(Self(runtime))
     }
 
     /// Makes every carrier look for work.
@@ -69,8 +71,19 @@ impl RuntimeHandle {
         Ok(is_new)
     }
 
+    /// Marks the caller as a carrier of the default runtime, which would wait for itself if it used
+    /// that runtime while it is starting.
+    pub(crate) fn mark_default_carrier() {
+        DELAYS_DEFAULT.set(true);
+    }
+
     /// The default runtime, started from the environment's settings on first use.
     fn try_default() -> Result<&'static Self, crate::BoxError> {
+        if DEFAULT.get().is_none() && DELAYS_DEFAULT.get() {
+            let message = "its `around_carrier` hook uses it before it has started; start threads \
+                           after `build_default` has returned";
+            return Err(message.into());
+        }
         DEFAULT
             .get_or_try_init(|| Ok(Self::launch(Settings::default().or_environment()?.check()?)?))
     }
@@ -104,7 +117,7 @@ impl RuntimeHandle {
     }
 
     fn own() -> Option<Self> {
-        let carried = Carrier::with(|carrier| Some(Self(carrier?.pool.clone())));
+        let carried = Carrier::with(|carrier| Some(Self(carrier?.runtime.clone())));
         carried.or_else(|| ENTERED.try_with(|entered| entered.borrow().clone()).ok()?)
     }
 
@@ -121,9 +134,9 @@ impl RuntimeHandle {
         Carrier::with(
             #[inline(always)]
             |carrier| {
-                let pool =
-                    outside.map(|outside| &outside.0).or(carrier.map(|carrier| &carrier.pool));
-                f(pool.expect("one is present"))
+                let runtime =
+                    outside.map(|outside| &outside.0).or(carrier.map(|carrier| &carrier.runtime));
+                f(runtime.expect("one is present"))
             },
         )
     }
@@ -165,21 +178,23 @@ impl RuntimeState {
     #[inline]
     pub(crate) fn submit(&self, task: Runnable) {
         Carrier::with(|carrier| match carrier {
-            Some(carrier) if std::ptr::eq(&*carrier.pool, self) => carrier.push(task),
-            _ => self.submit_from_outside(task),
+            Some(carrier) if std::ptr::eq(&*carrier.runtime, self) => carrier.push(task),
+            _ => self.submit_to(&self.injected, task),
         });
     }
 
-    /// If the last carrier has left, the default runtime tells the thread that it may not start.
+    /// Adds a thread to one of the shared queues. If the last carrier has left, the default runtime
+    /// tells the thread that it may not start.
     #[inline(never)]
-    fn submit_from_outside(&self, task: Runnable) {
-        self.inject(Lane::General, task);
+    pub(super) fn submit_to(&self, queue: &Injector<Runnable>, task: Runnable) {
+        queue.push(task);
+        self.wake_idle_carrier();
         if !self.is_closing() {
             return;
         }
         self.remotes().for_each(|remote| remote.notify());
         while self.os_threads().carriers == 0
-            && let Some(stranded) = self.take_from_any_lane()
+            && let Some(stranded) = take(queue)
         {
             stranded.region.cancel(CancelReason::Shutdown);
             RuntimeHandle::default().0.submit(stranded);

@@ -7,7 +7,7 @@ use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::observe::status::{Names, Site};
 use crate::engine::spawn::handle::RuntimeHandle;
 use crate::engine::task::context::Context;
-use crate::engine::task::raw::{Extras, Origin, RawJoinHandle, Runnable, Start};
+use crate::engine::task::raw::{Cancellable, Extras, Origin, RawJoinHandle, Runnable, Start};
 use crate::engine::task::spans;
 use crate::error::{CancelReason, discard_panic};
 use crate::shim::SpinLock;
@@ -17,7 +17,7 @@ use crate::shim::SpinLock;
 pub(crate) struct SpawnOptions {
     pub(crate) site: Site,
     pub(crate) name: Option<Arc<str>>,
-    /// That of its [container](crate::engine::ExecutorTag), if it has one.
+    /// That of its [executor](crate::engine::ExecutorTag), if it has one.
     pub(crate) sibling_key: Option<u64>,
     /// A size from [`checked_stack_size`](crate::engine::checked_stack_size).
     pub(crate) stack_size: Option<usize>,
@@ -65,7 +65,17 @@ impl SpawnOptions {
     /// Makes a thread that nobody can join. The job should catch its own panics.
     #[inline]
     pub(crate) fn detached(self, job: impl FnOnce(Start) + Send + 'static) -> Unstarted {
-        Unstarted(Some(Runnable::detached(self.origin(), job)))
+        self.detached_with((), |(), start| job(start))
+    }
+
+    /// Like [`detached`](Self::detached). Once `state` is cancelled, the thread skips the queue.
+    #[inline]
+    pub(crate) fn detached_with<S: Cancellable + 'static>(
+        self,
+        state: S,
+        job: impl FnOnce(S, Start) + Send + 'static,
+    ) -> Unstarted {
+        Unstarted(Some(Runnable::detached(self.origin(), state, job)))
     }
 
     #[inline(always)]
@@ -73,10 +83,8 @@ impl SpawnOptions {
         Context::with(
             #[inline(always)]
             |maker| {
-                // Never an id, thanks to the top bit. The odd factor spreads makers over the low bits.
-                let site_bits = std::ptr::from_ref(self.site).addr() as u64 >> 3;
-                let siblings = (maker.task().id.wrapping_mul(0x9e37_79b9) ^ site_bits) | 1 << 63;
-                let sibling_key = self.sibling_key.unwrap_or(siblings);
+                // The top bit keeps it apart from the ids of scopes and executors.
+                let sibling_key = self.sibling_key.unwrap_or(maker.task().id | 1 << 63);
                 let is_plain = self.name.is_none()
                     && self.stack_size.is_none()
                     && maker.locals.is_empty()
@@ -115,7 +123,7 @@ impl Unstarted {
         if std::thread::panicking() && !RuntimeHandle::has_current() {
             return;
         }
-        RuntimeHandle::with_current(|pool| Self(stranded.0.take()).submit(pool));
+        RuntimeHandle::with_current(|runtime| Self(stranded.0.take()).submit(runtime));
     }
 
     #[inline]
@@ -123,10 +131,17 @@ impl Unstarted {
         self.submit(&handle.0);
     }
 
-    #[inline]
-    pub(crate) fn submit(mut self, pool: &RuntimeState) {
+    /// Queues it ahead of all other threads. This is for work that ends other work, such as a timeout.
+    pub(crate) fn start_urgently_on(mut self, handle: &RuntimeHandle) {
         if let Some(task) = self.0.take() {
-            pool.submit(task);
+            handle.0.submit_to(&handle.0.urgent, task);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn submit(mut self, runtime: &RuntimeState) {
+        if let Some(task) = self.0.take() {
+            runtime.submit(task);
         }
     }
 

@@ -11,6 +11,7 @@ use std::panic::{Location, resume_unwind};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::observe::status::{Site, WaitKind};
 use crate::engine::spawn::handle::RuntimeHandle;
@@ -22,6 +23,7 @@ use crate::engine::task::region::Region;
 use crate::engine::task::scope_data::ScopeData;
 use crate::engine::task::scoped_values::Bindings;
 use crate::engine::task::spans;
+use crate::engine::task::{cancel_count, hold};
 use crate::engine::time::clock::Moment;
 use crate::engine::wake::key::WakeKey;
 use crate::error::{CancelReason, Cancelled, catch, never_unwinding};
@@ -30,7 +32,7 @@ use crate::error::{CancelReason, Cancelled, catch, never_unwinding};
 pub(crate) struct RawScope<'scope, 'env: 'scope, S: 'env> {
     pub(crate) state: &'scope S,
     scope: &'scope ScopeData,
-    pool: &'scope RuntimeState,
+    runtime: &'scope RuntimeState,
     /// Both are invariant, so that neither can be stretched or shrunk.
     _lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -48,13 +50,13 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
     ) -> R {
         RuntimeHandle::with_current(
             #[inline(always)]
-            |pool| Self::run_on(pool, state, name, deadline, body),
+            |runtime| Self::run_on(runtime, state, name, deadline, body),
         )
     }
 
     #[inline(always)]
     fn run_on<R>(
-        pool: &RuntimeState,
+        runtime: &RuntimeState,
         state: &S,
         name: Option<Arc<str>>,
         deadline: Moment,
@@ -63,6 +65,15 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
         Context::with(
             #[inline(always)]
             |owner| {
+                if let Some(cause) = owner.holds.cause()
+                    && runtime.config.max_carriers == 1
+                    && Carrier::with(|it| it.is_some_and(|it| std::ptr::eq(&*it.runtime, runtime)))
+                {
+                    hold::refuse(
+                        cause,
+                        "this thread opens a scope, but its runtime has only one carrier",
+                    );
+                }
                 let mut scope = ScopeData::new(name, owner.task().id, owner.lineage());
                 // SAFETY: the regions are new and stay in this frame. Both are unlinked below,
                 // once no member is left to link them.
@@ -70,7 +81,7 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                     scope.body.attach(Some(owner.region()), owner.key, deadline);
                     scope.members.attach(Some(&scope.body), WakeKey::NOBODY, Moment::NEVER);
                 }
-                let group = RawScope { state, scope: &scope, pool, _lifetimes: PhantomData };
+                let group = RawScope { state, scope: &scope, runtime, _lifetimes: PhantomData };
                 let result = owner.run_in(
                     &scope.body,
                     false,
@@ -78,19 +89,9 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                     || {
                         let result =
                             catch(|| body(&group)).map_err(|panic| scope.record_panic(panic));
-                        never_unwinding(
-                            #[inline(always)]
-                            || {
-                                while !scope.count.is_zero() && !scope.count.watch() {
-                                    park_shielded(
-                                        WaitKind::Scope
-                                            .wait()
-                                            .on_thread(&|| scope.id)
-                                            .never_panicking(),
-                                    );
-                                }
-                            },
-                        );
+                        if !scope.count.is_zero() {
+                            never_unwinding(|| wait_for_members(&scope));
+                        }
                         scope.disband();
                         result
                     },
@@ -104,6 +105,21 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                 }
             },
         )
+    }
+}
+
+/// The wait that no cancel ends. Members that have not started are hurried once they are cancelled,
+/// and a deadline marks nothing by itself, so this looks out for it.
+fn wait_for_members(scope: &ScopeData) {
+    let id = || scope.id;
+    let wait = WaitKind::Scope.wait().on_thread(&id).never_panicking();
+    while !scope.count.watch() {
+        if scope.members.check().is_err() {
+            cancel_count::note_cancel();
+            park_shielded(wait);
+        } else {
+            park_shielded(wait.or_deadline(scope.members.deadline()));
+        }
     }
 }
 
@@ -140,7 +156,7 @@ impl<'scope, S> RawScope<'scope, '_, S> {
                     .extras(maker, self.scope.name.clone()),
             )
         });
-        self.scope.add_member(self.pool.config.parallelism);
+        self.scope.add_member(self.runtime.config.parallelism);
         let origin = Origin {
             site: Some(site),
             sibling_key: self.scope.id,
@@ -154,7 +170,7 @@ impl<'scope, S> RawScope<'scope, '_, S> {
 
     #[inline]
     pub(crate) fn start(&self, member: Unstarted) {
-        member.submit(self.pool);
+        member.submit(self.runtime);
     }
 
     /// The region of the body, and so of the members too.

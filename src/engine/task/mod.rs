@@ -1,5 +1,6 @@
 //! One virtual thread: its allocation, its state while it runs, and how it waits.
 
+pub(crate) mod cancel_count;
 pub(crate) mod context;
 pub(crate) mod deferred;
 pub(crate) mod executor_tag;

@@ -47,6 +47,12 @@ impl<'a> Wait<'a> {
         Self { until, is_timed: true, ..self }
     }
 
+    /// Ends the park at `deadline`, if that comes first.
+    #[inline]
+    pub(crate) fn or_deadline(self, deadline: Moment) -> Self {
+        Self { until: self.until.min(deadline), ..self }
+    }
+
     /// For a wait that must not unwind. If it is held and can never end, it is only reported.
     #[inline]
     pub(crate) fn never_panicking(self) -> Self {
@@ -105,7 +111,7 @@ pub fn park(wait: Wait<'_>) -> Result<(), Cancelled> {
             context.anchor().link();
             let region = context.region();
             region.check()?;
-            context.block(Wait { until: wait.until.min(region.deadline()), ..wait });
+            context.block(wait.or_deadline(region.deadline()));
             Ok(())
         },
     )

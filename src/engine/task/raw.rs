@@ -71,6 +71,22 @@ pub(crate) struct Origin {
     pub(crate) extras: Option<Box<Extras>>,
 }
 
+impl Origin {
+    /// The sibling key of a thread that starts where it was made, unless it is stolen.
+    pub(crate) const NO_SIBLINGS: u64 = 0;
+}
+
+/// State that a job takes with it, and that can tell whether the job is still wanted.
+pub(crate) trait Cancellable: Send {
+    fn is_cancelled(&self) -> bool;
+}
+
+impl Cancellable for () {
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+}
+
 pub(crate) struct Header {
     state: AtomicUsize,
     vtable: &'static Vtable,
@@ -83,14 +99,15 @@ pub(crate) struct Header {
 
 struct Vtable {
     run: unsafe fn(NonNull<Header>, Start) -> Option<Payload>,
+    is_cancelled: unsafe fn(NonNull<Header>) -> bool,
     drop_output: unsafe fn(NonNull<Header>),
     free: unsafe fn(NonNull<Header>),
 }
 
 #[repr(C)]
-struct Task<F, T> {
+struct Task<S, F, T> {
     header: Header,
-    stage: Stage<F, T>,
+    stage: Stage<(S, F), T>,
 }
 
 /// The output is `None` if the job panicked, and once it has been taken.
@@ -100,14 +117,18 @@ union Stage<F, T> {
     output: ManuallyDrop<Option<T>>,
 }
 
-impl<F: FnOnce(Start) -> T, T> Task<F, T> {
-    const VTABLE: Vtable =
-        Vtable { run: Self::run, drop_output: Self::drop_output, free: Self::free };
+impl<S: Cancellable, F: FnOnce(S, Start) -> T, T> Task<S, F, T> {
+    const VTABLE: Vtable = Vtable {
+        run: Self::run,
+        is_cancelled: Self::is_cancelled,
+        drop_output: Self::drop_output,
+        free: Self::free,
+    };
 
     /// # Safety
     ///
     /// `header` heads a `Self`.
-    unsafe fn stage(header: NonNull<Header>) -> *mut Stage<F, T> {
+    unsafe fn stage(header: NonNull<Header>) -> *mut Stage<(S, F), T> {
         // SAFETY: promised by the caller.
         unsafe { &raw mut (*header.cast::<Self>().as_ptr()).stage }
     }
@@ -117,13 +138,22 @@ impl<F: FnOnce(Start) -> T, T> Task<F, T> {
         unsafe {
             let stage = Self::stage(header);
             let output = stage.cast::<Option<T>>();
-            let panic = catch(|| output.write(Some(stage.cast::<F>().read()(start)))).err();
+            let panic = catch(|| {
+                let (state, job) = stage.cast::<(S, F)>().read();
+                output.write(Some(job(state, start)));
+            })
+            .err();
             if panic.is_some() {
                 output.write(None);
                 header.as_ref().state.fetch_or(PANICKED, Relaxed);
             }
             panic
         }
+    }
+
+    unsafe fn is_cancelled(header: NonNull<Header>) -> bool {
+        // SAFETY: the caller has the runnable, so the job is there and ours (invariant 1).
+        unsafe { &(*Self::stage(header).cast::<(S, F)>()).0 }.is_cancelled()
     }
 
     unsafe fn drop_output(header: NonNull<Header>) {
@@ -148,6 +178,13 @@ impl Header {
     /// Where it was made. OS threads have no such place.
     pub(crate) fn site(&self) -> Option<Site> {
         self.origin.site
+    }
+
+    /// A number that threads share if they run the same type of closure from the same call site.
+    #[inline(always)]
+    pub(crate) fn kind(&self) -> usize {
+        let site = self.origin.site.map_or(0, |site| std::ptr::from_ref(site).addr());
+        std::ptr::from_ref(self.vtable).addr() ^ site.rotate_left(24)
     }
 
     /// The size of stack that it asked for, if not the runtime's default.
@@ -264,9 +301,13 @@ impl Deref for Runnable {
 impl Runnable {
     /// Makes a thread that borrows nothing, is in no scope, and that nobody can join.
     #[inline]
-    pub(crate) fn detached(origin: Origin, job: impl FnOnce(Start) + Send + 'static) -> Self {
+    pub(crate) fn detached<S: Cancellable + 'static>(
+        origin: Origin,
+        state: S,
+        job: impl FnOnce(S, Start) + Send + 'static,
+    ) -> Self {
         // SAFETY: invariant 3 asks nothing of such a thread.
-        unsafe { Self::allocate(Origin { scope: None, ..origin }, job, ONE_OWNER).0 }
+        unsafe { Self::allocate(Origin { scope: None, ..origin }, (state, job), ONE_OWNER).0 }
     }
 
     /// Makes a thread that borrows nothing and is in no scope, and its handle.
@@ -290,6 +331,7 @@ impl Runnable {
         F: FnOnce(Start) -> T + Send,
         T: Send,
     {
+        let job = ((), |(), start| job(start));
         // SAFETY: promised by the caller.
         let (runnable, output) = unsafe { Self::allocate(origin, job, 2 * ONE_OWNER + HANDLE) };
         let task = ManuallyDrop::new(TaskRef(runnable.0.0));
@@ -297,15 +339,20 @@ impl Runnable {
     }
 
     #[inline(always)]
-    unsafe fn allocate<F, T>(origin: Origin, job: F, state: usize) -> (Self, NonNull<Option<T>>)
+    unsafe fn allocate<S, F, T>(
+        origin: Origin,
+        job: (S, F),
+        state: usize,
+    ) -> (Self, NonNull<Option<T>>)
     where
-        F: FnOnce(Start) -> T + Send,
+        S: Cancellable,
+        F: FnOnce(S, Start) -> T + Send,
         T: Send,
     {
-        let task = block_cache::allocate::<Task<F, T>>();
+        let task = block_cache::allocate::<Task<S, F, T>>();
         let header = Header {
             state: AtomicUsize::from(state),
-            vtable: &Task::<F, T>::VTABLE,
+            vtable: &Task::<S, F, T>::VTABLE,
             id: id::next(),
             origin,
             region: Region::new(),
@@ -315,9 +362,30 @@ impl Runnable {
         // SAFETY: the block is fresh, and fits.
         unsafe {
             task.write(Task { header, stage: Stage { job: ManuallyDrop::new(job) } });
-            let output = NonNull::new_unchecked(Task::<F, T>::stage(task.cast())).cast();
+            let output = NonNull::new_unchecked(Task::<S, F, T>::stage(task.cast())).cast();
             (Self(ManuallyDrop::new(TaskRef(task.cast()))), output)
         }
+    }
+
+    /// Whether it has been cancelled, so that running it would only tidy up.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.region.check().is_err()
+            || self.scope().is_some_and(|scope| scope.members.check().is_err())
+            // SAFETY: this is the runnable, so the job has not run.
+            || unsafe { (self.vtable.is_cancelled)(self.0.0) }
+    }
+
+    /// Whether more than `count` threads of its scope exist now. Spawned threads have no such
+    /// count, and are taken to be many.
+    #[inline]
+    pub(crate) fn is_one_of(&self, count: usize) -> bool {
+        self.scope().is_none_or(|scope| scope.count.get() > count)
+    }
+
+    #[inline]
+    fn scope(&self) -> Option<&ScopeData> {
+        // SAFETY: invariant 3.
+        self.origin.scope.map(|scope| unsafe { scope.as_ref() })
     }
 
     /// An uncounted copy of the reference.

@@ -202,6 +202,7 @@ impl Region {
         if !self.mark(reason) {
             return false;
         }
+        super::cancel_count::note_cancel();
         let mut owners = Vec::new();
         // The locks from here down to the region being emptied: a loop, since trees can be deep.
         let mut path = Vec::new();

@@ -132,6 +132,11 @@ impl MemberCount {
     }
 
     #[inline]
+    pub(crate) fn get(&self) -> usize {
+        self.0.load(Relaxed) / ONE_MEMBER
+    }
+
+    #[inline]
     pub(crate) fn is_zero(&self) -> bool {
         self.0.load(Acquire) < ONE_MEMBER
     }

@@ -2,7 +2,7 @@
 //!
 //! | A thread that is | when woken            | when it parks                    |
 //! |------------------|-----------------------|----------------------------------|
-//! | parked           | joins the ready queue |                                  |
+//! | parked           | joins the woken queue |                                  |
 //! | anything else    | is marked as notified | is ready at once, if so marked   |
 #![allow(unsafe_code)]
 
@@ -30,11 +30,8 @@ pub(crate) struct ReadyQueue {
     os_thread: u32,
     slots: Vec<Slot>,
     vacant: Vec<u32>,
-    pub(crate) ready: VecDeque<u32>,
-    /// Threads that let all others go first, unstarted ones included.
+    pub(crate) woken: VecDeque<u32>,
     pub(crate) yielded: VecDeque<u32>,
-    /// The previous round of those. Each runs once all that the one before it set off has run.
-    pub(crate) released: VecDeque<u32>,
 }
 
 impl ReadyQueue {
@@ -43,9 +40,8 @@ impl ReadyQueue {
             os_thread,
             slots: Vec::new(),
             vacant: Vec::new(),
-            ready: VecDeque::new(),
+            woken: VecDeque::new(),
             yielded: VecDeque::new(),
-            released: VecDeque::new(),
         }
     }
 
@@ -75,7 +71,7 @@ impl ReadyQueue {
     pub(crate) fn wake_slot(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
         if std::mem::take(&mut slot.parked) {
-            self.ready.push_back(index);
+            self.woken.push_back(index);
         } else {
             slot.notified = true;
         }
@@ -85,7 +81,7 @@ impl ReadyQueue {
     pub(crate) fn park(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
         if std::mem::take(&mut slot.notified) {
-            self.ready.push_back(index);
+            self.woken.push_back(index);
         } else {
             slot.parked = true;
         }
@@ -96,26 +92,9 @@ impl ReadyQueue {
         std::mem::take(&mut self.slots[index as usize].notified)
     }
 
-    /// The longest yielder.
-    #[inline]
-    pub(crate) fn pop_yielder(&mut self) -> Option<u32> {
-        if self.released.is_empty() {
-            std::mem::swap(&mut self.released, &mut self.yielded);
-        }
-        self.released.pop_front()
-    }
-
-    /// Moves up to `count` yielders to the back of the ready queue.
-    pub(crate) fn promote_yielders(&mut self, count: usize) {
-        for _ in 0..count.min(self.released.len() + self.yielded.len()) {
-            let yielder = self.pop_yielder();
-            self.ready.extend(yielder);
-        }
-    }
-
     /// How many started threads could run.
     pub(crate) fn runnable(&self) -> usize {
-        self.ready.len() + self.released.len() + self.yielded.len()
+        self.woken.len() + self.yielded.len()
     }
 
     #[inline]
@@ -158,9 +137,8 @@ impl ReadyQueue {
         self.vacant.reverse();
         self.slots.shrink_to_fit();
         self.vacant.shrink_to_fit();
-        self.ready.shrink_to_fit();
+        self.woken.shrink_to_fit();
         self.yielded.shrink_to_fit();
-        self.released.shrink_to_fit();
         self.slots.len()
     }
 }

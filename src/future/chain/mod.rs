@@ -25,7 +25,7 @@ use super::queue::Queue;
 use super::stage::{Outcome, Stage, StageExecutor, skip_all};
 use super::state::FutureState;
 use super::trampoline::{self, contain};
-use crate::engine::{CachedArc, DetachedRegion, Site};
+use crate::engine::{CachedArc, Cancellable, DetachedRegion, Site};
 use crate::error::{CancelReason, Error};
 use crate::shim::{SpinLock, SpinLockGuard};
 use crate::unhandled::report;
@@ -221,6 +221,12 @@ impl Chain {
             drop(state);
             source.abandon();
         }
+    }
+}
+
+impl Cancellable for Chain {
+    fn is_cancelled(&self) -> bool {
+        self.lock().cancelled.is_some()
     }
 }
 

@@ -45,8 +45,8 @@ pub(crate) struct Suspend(pub(crate) Moment);
 
 impl Suspend {
     pub(crate) const YIELD: Self = Self(Moment(0));
-    /// The thread has ended, and its fiber [stands by](crate::engine::carrier::fiber_cache) for another.
-    pub(crate) const STAND_BY: Self = Self(Moment(1));
+    /// The thread has ended, and its fiber waits in the [cache](crate::engine::carrier::fiber_cache) for another.
+    pub(crate) const CACHED: Self = Self(Moment(1));
     /// The moments before this are taken by the above, so no clock may read them.
     pub(crate) const EARLIEST_PARK: Moment = Moment(2);
 }
@@ -120,6 +120,7 @@ impl Context {
         stack: Bounds,
     ) -> Self {
         let root = NonNull::from(&task.region);
+        status.set_deadline(task.region.deadline());
         Self {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
             budget: Cell::new(BUDGET),
@@ -225,11 +226,24 @@ impl Context {
         }
         let anchor = if is_anchor { innermost } else { self.anchor() };
         let _unlink = Unlink(innermost);
-        let _restore = Restore::set(
-            &self.regions,
-            Regions { innermost: innermost.into(), anchor: anchor.into() },
-        );
+        struct Leave<'a>(&'a Context, Regions);
+        impl Drop for Leave<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.replace_regions(self.1);
+            }
+        }
+        let regions = Regions { innermost: innermost.into(), anchor: anchor.into() };
+        let _leave = Leave(self, self.replace_regions(regions));
         f()
+    }
+
+    /// Changes the regions that the running code is in, and publishes their deadline.
+    #[inline(always)]
+    pub(crate) fn replace_regions(&self, regions: Regions) -> Regions {
+        let outer = self.regions.replace(regions);
+        self.status().set_deadline(self.region().deadline());
+        outer
     }
 
     /// Runs `f` in a new region inside `parent`.

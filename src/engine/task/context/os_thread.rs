@@ -61,8 +61,11 @@ impl OsThread {
     fn new() -> Rc<Self> {
         let names = Names { thread: std::thread::current().name().map(Into::into), scope: None };
         let extras = Some(Box::new(Extras { names: names.clone(), ..Extras::default() }));
-        let task =
-            Runnable::detached(Origin { site: None, sibling_key: 0, scope: None, extras }, |_| ());
+        let task = Runnable::detached(
+            Origin { site: None, sibling_key: 0, scope: None, extras },
+            (),
+            |(), _| (),
+        );
         let registration = Registration::new();
         // SAFETY: the region is new, on the heap, and has no parent.
         unsafe { task.region.attach(None, WakeKey::new(registration.id, 0, 0), Moment::NEVER) };

@@ -1,0 +1,156 @@
+//! What each kind of thread has cost lately, and whether it waits.
+//!
+//! A *kind* is one closure type at one call site. The scheduler cannot move a thread once it has
+//! started, so it judges a new one by the others of its kind. A few of those are timed: at most one
+//! in each `WORTH_A_WAKE_UP`, so that timing costs next to nothing. A kind that is not known yet
+//! counts as one that waits and is costly.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use crate::engine::time::clock::Moment;
+use crate::engine::tuning::WORTH_A_WAKE_UP;
+
+/// A thread is timed no further than this, which is all that a decision needs.
+const MAX_COST: Duration = WORTH_A_WAKE_UP.saturating_mul(4);
+const TABLE_BITS: u32 = 10;
+
+/// One kind's figures. Carriers update them without a lock, since losing an update does no harm.
+#[derive(Default)]
+pub(crate) struct Profile {
+    kind: AtomicUsize,
+    /// A moving average of the nanoseconds that a thread runs for in all.
+    cost: AtomicU32,
+    /// A bit for each of the last eight timed threads, set if it waited. The newest is the lowest.
+    waited: AtomicU8,
+    next_sample: AtomicU64,
+}
+
+impl Profile {
+    #[inline]
+    pub(crate) fn cost(&self) -> Duration {
+        Duration::from_nanos(self.cost.load(Relaxed).into())
+    }
+
+    #[inline]
+    pub(crate) fn waits(&self) -> bool {
+        self.waited.load(Relaxed) != 0
+    }
+
+    fn add_cost(&self, cost: Duration) {
+        self.cost.store(((self.cost() + cost.min(MAX_COST)) / 2).subsec_nanos(), Relaxed);
+    }
+
+    fn add_wait(&self, has_waited: bool) {
+        self.waited.store(self.waited.load(Relaxed) << 1 | u8::from(has_waited), Relaxed);
+    }
+}
+
+/// A runtime's profiles, in a hash table that forgets one when it is too full.
+pub(crate) struct Profiles(Box<[Profile; 1 << TABLE_BITS]>);
+
+impl Profiles {
+    pub(crate) fn new() -> Self {
+        let table: Box<[_]> = (0..1 << TABLE_BITS).map(|_| Profile::default()).collect();
+        Self(table.try_into().ok().expect("it has that length"))
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(&self, kind: usize) -> &Profile {
+        let home = kind.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - TABLE_BITS);
+        if self.0[home].kind.load(Relaxed) == kind { &self.0[home] } else { self.find(kind, home) }
+    }
+
+    #[cold]
+    fn find(&self, kind: usize, home: usize) -> &Profile {
+        let mut nearby = (0..8).map(|step| &self.0[home ^ step]);
+        let profile = nearby.find(|it| [kind, 0].contains(&it.kind.load(Relaxed)));
+        let profile = profile.unwrap_or(&self.0[home]);
+        if profile.kind.load(Relaxed) != kind {
+            profile.kind.store(kind, Relaxed);
+            profile.cost.store(2 * WORTH_A_WAKE_UP.subsec_nanos(), Relaxed);
+            // The first timed thread shifts this bit out.
+            profile.waited.store(1 << 7, Relaxed);
+        }
+        profile
+    }
+}
+
+/// A thread that is being timed.
+#[derive(Clone, Copy)]
+struct Sample {
+    kind: usize,
+    spent: u32,
+    has_waited: bool,
+}
+
+/// Times a few of one carrier's threads.
+#[derive(Default)]
+pub(crate) struct Sampler {
+    /// The running thread, if it is being timed, and when it last got the carrier.
+    running: Cell<Option<(Sample, Moment)>>,
+    /// The suspended ones, by slot.
+    suspended: RefCell<Vec<Option<Sample>>>,
+}
+
+impl Sampler {
+    /// Called as a thread starts.
+    #[inline(always)]
+    pub(crate) fn on_start(&self, profiles: &Profiles, kind: usize) {
+        let next_sample = &profiles.of(kind).next_sample;
+        if next_sample.load(Relaxed) <= Moment::recent().0 {
+            std::hint::cold_path();
+            let now = Moment::now();
+            next_sample.store((now + WORTH_A_WAKE_UP).0, Relaxed);
+            self.running.set(Some((Sample { kind, spent: 0, has_waited: false }, now)));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on_resume(&self, slot: u32) {
+        if let Some(sample @ Some(_)) = self.suspended.borrow_mut().get_mut(slot as usize) {
+            std::hint::cold_path();
+            self.running.set(sample.take().map(|sample| (sample, Moment::now())));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on_suspend(&self, profiles: &Profiles, slot: u32) {
+        if self.running.get().is_some() {
+            self.stop(profiles, Some(slot));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on_end(&self, profiles: &Profiles) {
+        if self.running.get().is_some() {
+            self.stop(profiles, None);
+        }
+    }
+
+    /// Forgets all slots from `len` on, which must be vacant.
+    pub(crate) fn shrink(&self, len: usize) {
+        let mut suspended = self.suspended.borrow_mut();
+        suspended.truncate(len);
+        suspended.shrink_to_fit();
+    }
+
+    #[cold]
+    fn stop(&self, profiles: &Profiles, suspended_in: Option<u32>) {
+        let Some((Sample { kind, spent, has_waited }, since)) = self.running.take() else { return };
+        let spent = Duration::from_nanos(spent.into()) + Moment::now().since(since);
+        let profile = profiles.of(kind);
+        if !has_waited {
+            profile.add_wait(suspended_in.is_some());
+        }
+        let Some(slot) = suspended_in.filter(|_| spent < MAX_COST) else {
+            return profile.add_cost(spent);
+        };
+        let (mut suspended, slot) = (self.suspended.borrow_mut(), slot as usize);
+        let len = suspended.len().max(slot + 1);
+        suspended.resize(len, None);
+        suspended[slot] = Some(Sample { kind, spent: spent.subsec_nanos(), has_waited: true });
+    }
+}

@@ -1,0 +1,41 @@
+//! Taking unstarted threads from another carrier.
+//!
+//! Moving a thread costs more than a tiny thread costs to run, so a carrier steals only what the
+//! owner has [offered](Offer), or what a stuck carrier cannot start.
+
+use super::local::Carrier;
+use super::remote::{Offer, Remote};
+use super::runtime_state::take;
+use crate::engine::tuning::MANY;
+
+impl Carrier {
+    /// Whether [`steal`](Self::steal) would find anything.
+    pub(crate) fn can_steal(&self, least: Offer) -> bool {
+        self.victims(least).next().is_some()
+    }
+
+    /// Steals from a carrier whose offer is `least` or stronger, and says whether it got anything.
+    pub(crate) fn steal(&self, least: Offer) -> bool {
+        self.victims(least).any(|victim| {
+            let mut stolen = Vec::with_capacity(MANY);
+            victim.with_local(|local| local.threads.steal(&mut stolen));
+            if self.runtime.offer_of(victim) == Offer::Stuck {
+                stolen.extend(std::iter::from_fn(|| take(&victim.assigned)).take(MANY));
+            }
+            let Some(first) = stolen.first() else { return false };
+            let (count, gain) = (stolen.len() as u32, self.gain_of_moving(first));
+            self.remote.progress.stolen.add(count.into());
+            // This carrier starts one of them at once.
+            self.add_local(gain * (count - 1), |threads| threads.push_batch(stolen));
+            true
+        })
+    }
+
+    /// Each carrier looks at the others in an order of its own, so that thieves spread out.
+    fn victims(&self, least: Offer) -> impl Iterator<Item = &Remote> {
+        let (remotes, count) = (&self.runtime.remotes, self.runtime.remotes.count());
+        let others =
+            (1..count).filter_map(move |step| remotes.get((self.remote.index + step) % count));
+        others.map(|other| &**other).filter(move |other| self.runtime.offers(other, least))
+    }
+}

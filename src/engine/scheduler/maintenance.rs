@@ -1,0 +1,162 @@
+//! What a busy carrier does between threads: it fires timers, takes wake-ups from elsewhere, polls
+//! for I/O, and ends time slices.
+//!
+//! Reading the clock costs more than a switch. So the carrier counts ticks instead, and adapts the
+//! count to the time that its threads take. If they suddenly take longer, the watchdog cuts it short.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::io_driver;
+use super::run::Scheduler;
+use super::sweep::Sweeps;
+use crate::engine::carrier::remote::Offer;
+use crate::engine::carrier::time_share::Source;
+use crate::engine::observe::status::Status;
+use crate::engine::task::context::Resume;
+use crate::engine::time::clock::Moment;
+use crate::engine::tuning::{IO_POLL_PERIOD, MAINTENANCE_PERIOD, MANY, TIME_SLICE};
+use crate::engine::wake::ready_queue::ReadyQueue;
+
+/// Stacks shown for a dump before the carrier's threads get a turn again.
+const INSPECTION_BATCH: usize = 128;
+
+/// When each part of the maintenance is due.
+pub(super) struct Schedule {
+    /// The ticks from one maintenance to the next.
+    ticks: u32,
+    /// The time up to which the carrier's work has been counted.
+    counted_until: Moment,
+    next_poll: Moment,
+    slice_end: Moment,
+    pub(super) sweeps: Sweeps,
+}
+
+impl Schedule {
+    pub(super) fn new(now: Moment) -> Self {
+        Self {
+            ticks: 1,
+            counted_until: now,
+            next_poll: now,
+            slice_end: now,
+            sweeps: Sweeps::default(),
+        }
+    }
+
+    /// Called as the carrier finds work after being idle.
+    pub(super) fn restart(&mut self, now: Moment) {
+        (self.counted_until, self.next_poll, self.slice_end) =
+            (now, now + IO_POLL_PERIOD, now + TIME_SLICE);
+    }
+}
+
+impl Scheduler<'_> {
+    #[inline(never)]
+    pub(super) fn maintain(&mut self) {
+        let (carrier, now) = (self.carrier, Moment::refresh());
+        let elapsed = self.pause(now);
+        let ticks = u64::from(self.schedule.ticks);
+        let fitting =
+            ticks * MAINTENANCE_PERIOD.as_nanos() as u64 / (elapsed.as_nanos() as u64).max(1);
+        self.schedule.ticks = fitting.clamp(1, (2 * ticks).min(MANY as u64)) as u32;
+
+        self.collect_events(now);
+        if now >= self.schedule.next_poll {
+            if let Some(driver) = io_driver::watching() {
+                driver.poll(Some(Duration::ZERO));
+                self.schedule.counted_until = Moment::refresh();
+            }
+            self.schedule.next_poll = Moment::recent() + IO_POLL_PERIOD;
+        }
+        carrier.look_at_shared_queues();
+        if now >= self.schedule.slice_end {
+            self.end_slice(now);
+        }
+        carrier.remote.progress.ready.set(ReadyQueue::with(|queue| queue.runnable()) as u64);
+        carrier.maintenance_tick.set(carrier.tick.get().wrapping_add(self.schedule.ticks));
+    }
+
+    /// Tells observers that no thread is running, counts the time since the last pause, and returns it.
+    pub(super) fn pause(&mut self, now: Moment) -> Duration {
+        let (carrier, remote) = (self.carrier, &self.carrier.remote);
+        carrier.publish(None);
+        remote.progress.is_maintenance_due.store(false, Relaxed);
+        if remote.is_stuck() {
+            remote.load.is_stuck.store(false, Relaxed);
+        }
+        if remote.load.live.get() != remote.live() {
+            remote.load.live.set(remote.live());
+        }
+        let elapsed = now.since(std::mem::replace(&mut self.schedule.counted_until, now));
+        remote.progress.busy_nanos.add(elapsed.as_nanos() as u64);
+        carrier.shares.charge(carrier.source.replace(Source::Woken), elapsed);
+        elapsed
+    }
+
+    /// Does what the clock and other OS threads ask for.
+    #[inline]
+    pub(super) fn collect_events(&mut self, now: Moment) {
+        self.take_remote_wakes();
+        if self.carrier.registration.requests.any() {
+            self.show_stacks();
+        }
+        ReadyQueue::with(|queue| self.timers.fire(now, |slot| queue.wake_slot(slot)));
+    }
+
+    /// Gives other queues and batches their turn, and shares work with other carriers.
+    #[cold]
+    fn end_slice(&mut self, now: Moment) {
+        let (carrier, remote) = (self.carrier, &self.carrier.remote);
+        self.schedule.slice_end = now + TIME_SLICE;
+        self.trim(now);
+        self.sweep(now);
+        let is_newly_behind = remote.with_local(|local| {
+            local.threads.end_slice();
+            std::mem::replace(&mut local.has_lasted, true) && remote.raise_offer(Offer::Behind)
+        });
+        if is_newly_behind {
+            carrier.runtime.wake_idle_carrier();
+        }
+        if carrier.takes_shared_work() {
+            carrier.steal(if remote.local_len() == 0 { Offer::Behind } else { Offer::Stuck });
+        }
+        if carrier.shares.end_slice(ReadyQueue::with(|queue| carrier.waiting_sources(queue))) {
+            // The threads of the queue that now goes first may take much longer each.
+            self.schedule.ticks = 1;
+        }
+    }
+
+    /// Answers requests for a dump, a batch of threads at a time.
+    #[cold]
+    fn show_stacks(&mut self) {
+        self.empty_fiber_cache();
+        let registration = &self.carrier.registration;
+        for request in registration.requests.take() {
+            let from = request.0.lock().next_slot;
+            let mut next = self.fibers.next_occupied(from);
+            for _ in 0..INSPECTION_BATCH {
+                let Some(slot) = next else { break };
+                self.fibers.resume(slot, Resume::Inspect);
+                let identity = self.carrier.statuses.borrow().get(slot).and_then(Status::identity);
+                request.answer(
+                    identity.map_or(0, |it| it.id),
+                    ReadyQueue::with(|queue| queue.is_parked(slot)),
+                );
+                next = self.fibers.next_occupied(slot + 1);
+            }
+            match next {
+                None => request.0.lock().is_complete = true,
+                Some(slot) => {
+                    request.0.lock().next_slot = slot;
+                    registration.requests.add(request);
+                    registration.remote_queue.notify();
+                }
+            }
+        }
+    }
+
+    /// Gives some memory back if that is due, and returns when more will be.
+    pub(super) fn trim(&mut self, now: Moment) -> Moment {
+        self.trimmer.step(self.carrier, &mut self.fibers, &mut self.timers, now)
+    }
+}

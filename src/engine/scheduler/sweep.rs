@@ -1,0 +1,82 @@
+//! Moving cancelled and overdue threads to the front, so that they do not wait behind a backlog.
+//!
+//! A cancel only marks a region, and does not know where the threads under it are queued. So a
+//! carrier that has been busy for a time slice looks through its queues.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::run::Scheduler;
+use crate::engine::carrier::remote::Offer;
+use crate::engine::carrier::runtime_state::take;
+use crate::engine::task::cancel_count;
+use crate::engine::task::raw::Runnable;
+use crate::engine::time::clock::Moment;
+use crate::engine::tuning::SWEEP_SHARE;
+use crate::engine::wake::ready_queue::ReadyQueue;
+use crate::shim::Injector;
+
+#[derive(Default)]
+pub(super) struct Sweeps {
+    /// The two kinds have a pace each, so that a long queue of one does not slow the other.
+    next_of_started: Moment,
+    next_of_unstarted: Moment,
+    /// The count of cancels when the unstarted threads were last swept.
+    cancels: u64,
+}
+
+/// Runs `sweep` if it is due, and plans the next so that sweeps keep to their share of the time.
+fn paced(next: &mut Moment, now: Moment, sweep: impl FnOnce()) {
+    if now >= *next {
+        sweep();
+        *next = now + Moment::now().since(now) * SWEEP_SHARE;
+    }
+}
+
+impl Scheduler<'_> {
+    pub(super) fn sweep(&mut self, now: Moment) {
+        let (carrier, sweeps) = (self.carrier, &mut self.schedule.sweeps);
+        let (runtime, remote) = (&carrier.runtime, &carrier.remote);
+        paced(&mut sweeps.next_of_started, now, || {
+            let statuses = carrier.statuses.borrow();
+            let is_overdue = |slot| statuses.get(slot).is_some_and(|it| it.deadline() <= now);
+            ReadyQueue::with(|queue| {
+                let mut overdue = Vec::new();
+                for slots in [&mut queue.woken, &mut queue.yielded] {
+                    slots.retain(|&slot| {
+                        let goes_first = is_overdue(slot);
+                        overdue.extend(goes_first.then_some(slot));
+                        !goes_first
+                    });
+                }
+                overdue.into_iter().rev().for_each(|slot| queue.woken.push_front(slot));
+            });
+        });
+        paced(&mut sweeps.next_of_unstarted, Moment::now(), || {
+            let cancels = cancel_count::current();
+            let hurry = |task| runtime.urgent.push(task);
+            if std::mem::replace(&mut sweeps.cancels, cancels) != cancels && remote.backlog() > 0 {
+                // The queue is taken out, so that its lock does not cover the walk.
+                let offer = remote.offer();
+                let mut local = remote.with_local(std::mem::take);
+                local.threads.extract(Runnable::is_cancelled, hurry);
+                remote.with_local(|emptied| *emptied = local);
+                if offer > Offer::None && remote.raise_offer(offer) {
+                    runtime.wake_idle_carrier();
+                }
+                sweep_shared(&remote.assigned, hurry);
+            }
+            if !runtime.injected.is_empty() && runtime.swept_at.swap(cancels, Relaxed) != cancels {
+                sweep_shared(&runtime.injected, hurry);
+                runtime.wake_idle_carrier();
+            }
+        });
+        carrier.look_at_shared_queues();
+    }
+}
+
+/// Takes each thread from the front of `queue` once, and puts it at the back unless it is cancelled.
+fn sweep_shared(queue: &Injector<Runnable>, hurry: impl Fn(Runnable)) {
+    for task in std::iter::from_fn(|| take(queue)).take(queue.len()) {
+        if task.is_cancelled() { hurry(task) } else { queue.push(task) }
+    }
+}
