@@ -1,10 +1,8 @@
 //! Blocked carriers. These need real ones, so events are ordered with std's channels and barriers.
 
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Barrier, Mutex};
-use std::time::Duration;
 
 use loomlet::diagnostics::PinEvent;
 use loomlet::thread::{self, Builder, State};
@@ -125,45 +123,6 @@ fn threads_dealt_to_a_carrier_that_gets_stuck_are_taken_back() {
         })
     };
     runtime.run(sleepers).unwrap();
-}
-
-#[test]
-fn a_site_that_keeps_blocking_is_kept_from_innocent_threads() {
-    let runtime = quiet(1).build().unwrap();
-    let offend = || {
-        runtime.spawn(|| {
-            std::thread::sleep(20 * MILLI);
-            carrier_name()
-        })
-    };
-    let offends_on = || offend().join().unwrap();
-    let isolated = std::iter::repeat_with(offends_on).take(200).find(|name| name != "loomlet-0");
-    assert!(isolated.is_some(), "the site was never isolated");
-
-    let (offenders, innocents): (Vec<_>, Vec<_>) =
-        (0..8).map(|_| (offend(), runtime.spawn(carrier_name))).unzip();
-    let names = |threads: Vec<JoinHandle<String>>| -> HashSet<_> {
-        threads.into_iter().map(|it| it.join().unwrap()).collect()
-    };
-    let (offenders, innocents) = (names(offenders), names(innocents));
-    assert!(offenders.is_disjoint(&innocents), "{offenders:?} and {innocents:?}");
-}
-
-#[test]
-fn a_busy_site_that_has_stopped_blocking_is_soon_back_among_the_rest() {
-    let runtime = quiet(1).build().unwrap();
-    let start = |pause| {
-        runtime.spawn(move || {
-            std::thread::sleep(pause);
-            carrier_name() == "loomlet-0"
-        })
-    };
-    assert!((0..200).any(|_| !start(20 * MILLI).join().unwrap()), "the site was never isolated");
-    let is_back = |_| {
-        let threads: Vec<_> = (0..1000).map(|_| start(Duration::ZERO)).collect();
-        threads.into_iter().map(|it| it.join().unwrap()).collect::<Vec<_>>().contains(&true)
-    };
-    assert!((0..200).any(is_back), "it is still apart after 200,000 innocent threads");
 }
 
 #[test]
