@@ -290,6 +290,23 @@ mod wakers {
     }
 
     #[test]
+    fn a_joiners_waker_is_woken_by_a_live_thread_even_if_its_output_panics_when_dropped() {
+        simulated(|| {
+            let output = || on_drop(|| std::panic::resume_unwind(Box::new(())));
+            let mut handle = spawn(move || sleep(SECOND).map(|()| output()));
+            let (id, (sender, kept)) = (handle.thread().id(), mpsc::channel());
+            let keep_thread = on_drop(move || sender.send(thread::current()).unwrap());
+            poll_once(&mut handle, Hooked(|| (), keep_thread));
+            drop(handle);
+            sleep(HOUR).unwrap();
+            // These would take over a header that had been freed.
+            let _others = [(); 8].map(|()| spawn(move || sleep(SECOND).map(|()| forget(output()))));
+            let _same_size = [(); 8].map(|()| spawn(|| Ok::<_, ()>(Box::new(()) as Box<dyn Send>)));
+            assert_eq!(kept.try_recv().unwrap().id(), id);
+        });
+    }
+
+    #[test]
     fn wakers_of_a_dead_runtime_do_no_harm_to_the_one_that_takes_its_place() {
         let wakers = || {
             let all = |_| Ok::<_, Error>((sleep(MILLI)?, waker()).1);

@@ -426,23 +426,24 @@ impl Runnable {
         self.settle(state, tidy);
     }
 
-    /// Does what is owed after setting `DONE` over `state`, and leaves.
+    /// Drops an output that nobody will claim, and wakes the joiner. `state` is from just before
+    /// `DONE` was set.
+    ///
+    /// Each step is caught on its own. If a panic in the first skipped the second, the waker would be
+    /// dropped along with the header, and its destructor could still reach that header.
     #[inline]
     fn settle(self, state: usize, tidy: impl Fn(Option<Payload>)) {
         let task = ManuallyDrop::into_inner(self.0);
-        let settled = catch(|| {
-            if state & HANDLE == 0 {
-                // SAFETY: invariant 1.
-                unsafe { (task.vtable.drop_output)(task.0) };
-            }
-            if state & JOINER != 0
-                // SAFETY: invariant 2.
-                && let Some(joiner) = unsafe { (*task.joiner.get()).take() }
-            {
-                joiner.wake();
-            }
-        });
-        tidy(settled.err());
+        if state & HANDLE == 0 {
+            // SAFETY: invariant 1.
+            tidy(catch(|| unsafe { (task.vtable.drop_output)(task.0) }).err());
+        }
+        if state & JOINER != 0
+            // SAFETY: invariant 2.
+            && let Some(joiner) = unsafe { (*task.joiner.get()).take() }
+        {
+            tidy(catch(|| joiner.wake()).err());
+        }
     }
 }
 
