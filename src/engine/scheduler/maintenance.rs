@@ -12,14 +12,10 @@ use super::run::Scheduler;
 use super::sweep::Sweeps;
 use crate::engine::carrier::remote::Offer;
 use crate::engine::carrier::time_share::Source;
-use crate::engine::observe::status::Status;
-use crate::engine::task::context::Resume;
+use crate::engine::fiber::inspect;
 use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{IO_POLL_PERIOD, MAINTENANCE_PERIOD, MANY, TIME_SLICE};
 use crate::engine::wake::ready_queue::ReadyQueue;
-
-/// Stacks shown for a dump before the carrier's threads get a turn again.
-const INSPECTION_BATCH: usize = 128;
 
 /// When each part of the maintenance is due.
 pub(super) struct Schedule {
@@ -98,7 +94,8 @@ impl Scheduler<'_> {
     pub(super) fn collect_events(&mut self, now: Moment) {
         self.take_remote_wakes();
         if self.carrier.registration.requests.any() {
-            self.show_stacks();
+            self.empty_fiber_cache();
+            inspect::answer_stack_requests(self.carrier, &mut self.fibers);
         }
         ReadyQueue::with(|queue| self.timers.fire(now, |slot| queue.wake_slot(slot)));
     }
@@ -123,35 +120,6 @@ impl Scheduler<'_> {
         if carrier.shares.end_slice(ReadyQueue::with(|queue| carrier.waiting_sources(queue))) {
             // The threads of the queue that now goes first may take much longer each.
             self.schedule.ticks = 1;
-        }
-    }
-
-    /// Answers requests for a dump, a batch of threads at a time.
-    #[cold]
-    fn show_stacks(&mut self) {
-        self.empty_fiber_cache();
-        let registration = &self.carrier.registration;
-        for request in registration.requests.take() {
-            let from = request.0.lock().next_slot;
-            let mut next = self.fibers.next_occupied(from);
-            for _ in 0..INSPECTION_BATCH {
-                let Some(slot) = next else { break };
-                self.fibers.resume(slot, Resume::Inspect);
-                let identity = self.carrier.statuses.borrow().get(slot).and_then(Status::identity);
-                request.answer(
-                    identity.map_or(0, |it| it.id),
-                    ReadyQueue::with(|queue| queue.is_parked(slot)),
-                );
-                next = self.fibers.next_occupied(slot + 1);
-            }
-            match next {
-                None => request.0.lock().is_complete = true,
-                Some(slot) => {
-                    request.0.lock().next_slot = slot;
-                    registration.requests.add(request);
-                    registration.remote_queue.notify();
-                }
-            }
         }
     }
 
