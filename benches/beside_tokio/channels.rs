@@ -1,10 +1,11 @@
 //! Channels. The caller is one end, except with 8 to 8. tokio's channel has one receiver, so there
 //! the eight share it behind its mutex.
 
+use std::convert::identity;
 use std::hint::black_box;
 use std::sync::Arc;
 
-use loomlet::channel::bounded;
+use loomlet::channel::{Select, bounded};
 use loomlet::{Error, scope};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -57,6 +58,7 @@ pub fn run(bench: &Bench) {
     bench.compare("channel, ping-pong", &CALLERS, &SIZES, ping_pong, ping_pong_on_tokio);
     bench.compare_awaited("channel, ping-pong", &SIZES, ping_pong_awaited, ping_pong_on_tokio);
     bench.compare("channel, 8 to 8", &CALLERS, &SIZES, many, many_on_tokio);
+    bench.compare("select, four busy channels", &CALLERS, &SIZES, select, select_on_tokio);
 }
 
 fn pair(size: usize) {
@@ -109,6 +111,46 @@ async fn many_on_tokio(size: usize) {
                 black_box(receiver.lock().await.recv().await.unwrap());
             }
         });
+    }
+    tasks.join_all().await;
+}
+
+/// Four producers share `size` items, and the caller takes them from whichever channel has one.
+fn select(size: usize) {
+    let channels = [(); 4].map(|()| bounded(CAPACITY));
+    let [(_, a), (_, b), (_, c), (_, d)] = &channels;
+    scope(|s| -> Result<(), Error> {
+        for (first, (sender, _)) in channels.iter().enumerate() {
+            s.fork(move || (first..size).step_by(4).try_for_each(|item| Ok(sender.send(item)?)));
+        }
+        for _ in 0..size {
+            let select = Select::new().recv(a, identity).recv(b, identity);
+            black_box(select.recv(c, identity).recv(d, identity).wait()??);
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+async fn select_on_tokio(size: usize) {
+    let (mut channels, mut tasks) = ([(); 4].map(|()| mpsc::channel(CAPACITY)), JoinSet::new());
+    for (first, (sender, _)) in channels.iter().enumerate() {
+        let sender = sender.clone();
+        tasks.spawn(async move {
+            for item in (first..size).step_by(4) {
+                sender.send(item).await.unwrap();
+            }
+        });
+    }
+    let [(_, a), (_, b), (_, c), (_, d)] = &mut channels;
+    for _ in 0..size {
+        let item = tokio::select! {
+            item = a.recv() => item,
+            item = b.recv() => item,
+            item = c.recv() => item,
+            item = d.recv() => item,
+        };
+        black_box(item.unwrap());
     }
     tasks.join_all().await;
 }

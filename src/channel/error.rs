@@ -54,6 +54,23 @@ impl<T> SendError<T> {
         let (Self::Closed(item) | Self::Cancelled(item, _)) = self;
         item
     }
+
+    /// The same error, with its item dropped. `anyhow::Error` and [`BoxError`](crate::BoxError)
+    /// need this if the item borrows, or is not `Sync`.
+    ///
+    /// ```
+    /// use loomlet::channel::{SendError, Sender};
+    ///
+    /// fn pass_on<'a>(line: &'a str, lines: &Sender<&'a str>) -> anyhow::Result<()> {
+    ///     Ok(lines.send(line).map_err(SendError::without_item)?)
+    /// }
+    /// ```
+    pub fn without_item(self) -> SendError<()> {
+        match self {
+            Self::Closed(_) => SendError::Closed(()),
+            Self::Cancelled(_, cancelled) => SendError::Cancelled((), cancelled),
+        }
+    }
 }
 
 impl<T> TrySendError<T> {

@@ -15,15 +15,16 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod case;
 mod error;
-mod line;
+mod operation;
 mod receiver;
 mod select;
 mod sender;
 mod shared;
-mod slot;
 mod state;
 mod stream;
+mod waiters;
 
 pub use error::{RecvError, SendError, TryRecvError, TrySendError};
 pub use receiver::{Iter, Receiver};
@@ -48,7 +49,10 @@ pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     (Sender(sender), Receiver(receiver))
 }
 
-/// A channel whose senders never wait for room. Nothing limits its memory, so prefer [`bounded`].
+/// A channel whose senders never wait. Nothing limits its memory, so prefer [`bounded`].
+///
+/// A send never lets another thread run either. A long loop of sends should call
+/// [`yield_now`](crate::yield_now) now and then, since the receiver may share its carrier.
 ///
 /// ```
 /// let (sender, receiver) = loomlet::channel::unbounded();

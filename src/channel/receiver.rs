@@ -3,12 +3,15 @@
 use std::fmt;
 use std::iter::FusedIterator;
 use std::pin::pin;
+use std::time::Duration;
 
 use super::error::{RecvError, TryRecvError};
-use super::shared::{End, Place, unlock_and_wake};
+use super::operation::Operation;
+use super::shared::{End, finish_receive};
 use super::state::{Side, Waiter};
+use crate::cancel::timeout;
 use crate::error::Cancelled;
-use crate::lowlevel::{checkpoint, waker};
+use crate::lowlevel::{checkpoint, wake, wake_may_wait, waker};
 
 /// Receives items from a [channel](super). Clone it, or share it by reference, for many receivers;
 /// each item goes to one. Dropping the last one closes the channel and drops what is buffered.
@@ -32,17 +35,61 @@ impl<T> Receiver<T> {
         let mut state = self.0.channel.lock();
         match state.take() {
             Ok((item, sender)) => {
-                unlock_and_wake(state, sender);
+                finish_receive(state, sender, wake_may_wait);
                 return Ok(item);
             }
             Err(TryRecvError::Closed) => return Err(RecvError::Closed),
             Err(TryRecvError::Empty) => {}
         }
         let slot = pin!(Waiter::slot(None));
-        let mut place = Place::new(&self.0.channel, Side::Receive, slot);
-        place.enlist(state, waker(), None);
-        place.wait()?;
-        place.item().take().ok_or(RecvError::Closed)
+        let mut operation = Operation::new(&self.0.channel, Side::Receive, slot);
+        operation.enlist(state, waker(), None, wake_may_wait);
+        operation.wait()?;
+        operation.item().take().ok_or(RecvError::Closed)
+    }
+
+    /// Receives a batch of at least one item and at most `max`, oldest first.
+    ///
+    /// It waits for the first item for as long as that takes. It then goes on gathering until the
+    /// batch is full, `linger` has passed, or the channel is closed and empty. With a `linger` of
+    /// zero it takes only what is there already.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let (sender, receiver) = loomlet::channel::bounded(16);
+    /// (1..=5).try_for_each(|row| sender.send(row))?;
+    /// let linger = Duration::from_millis(5);
+    /// assert_eq!(receiver.recv_batch(3, linger)?, [1, 2, 3]); // full at once
+    /// assert_eq!(receiver.recv_batch(3, linger)?, [4, 5]); // after 5 ms
+    /// # Ok::<(), loomlet::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the channel is closed and empty before the first item.
+    ///
+    /// # Cancellation
+    ///
+    /// Returns what it has gathered, and fails only if that is nothing.
+    ///
+    /// # Panics
+    ///
+    /// If `max` is zero.
+    #[track_caller]
+    #[doc(alias("recv_many", "chunks_timeout"))]
+    pub fn recv_batch(&self, max: usize, linger: Duration) -> Result<Vec<T>, RecvError> {
+        assert!(max > 0, "a batch of 0 items could hold nothing; use a `max` of 1 or more");
+        let first = self.recv()?;
+        let available = self.0.channel.lock().available().min(max - 1);
+        let mut batch = Vec::with_capacity(1 + available);
+        batch.push(first);
+        timeout(linger, || {
+            batch.extend(self.try_iter().take(available));
+            let room = max - batch.len();
+            batch.extend(std::iter::from_fn(|| self.recv().ok()).take(room));
+        });
+        Ok(batch)
     }
 
     /// Receives an item if one is buffered, or a sender is waiting.
@@ -55,7 +102,7 @@ impl<T> Receiver<T> {
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
         let mut state = self.0.channel.lock();
         let (item, sender) = state.take()?;
-        unlock_and_wake(state, sender);
+        finish_receive(state, sender, wake);
         Ok(item)
     }
 

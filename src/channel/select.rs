@@ -1,19 +1,20 @@
 //! Waiting for the first of several sends and receives.
 //!
-//! A `select` either tries its cases, while it is in no line, or stands in all their lines, where
+//! A select either attempts its cases, while it is in no queue, or waits in all their queues, where
 //! one [`Choice`] lets only one be served. It never does both at once, so at most one takes effect.
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::error::{RecvError, SendError, TryRecvError, TrySendError};
+use super::case::{Case, Receiving, Sending, Ticking, Wake};
+use super::error::{RecvError, SendError};
 use super::receiver::Receiver;
 use super::sender::Sender;
-use super::shared::Place;
-use super::slot::Slot;
-use super::state::{Choice, Side, Waiter};
+use super::state::{Choice, Readiness};
 use crate::error::Cancelled;
-use crate::lowlevel::{WaitKind, checkpoint, park, waker};
+use crate::lowlevel::{WaitKind, checkpoint, park, wake, wake_may_wait};
+use crate::time::Ticker;
 
 /// Does exactly one of several sends and receives, and gives what that case's closure returns.
 ///
@@ -50,8 +51,7 @@ impl<'a, R> Select<'a, R> {
         receiver: &'a Receiver<T>,
         then: impl FnOnce(Result<T, RecvError>) -> R + 'a,
     ) -> Self {
-        let place = Place::new(&receiver.0.channel, Side::Receive, Box::pin(Waiter::slot(None)));
-        self.cases.push(Box::new(Receiving { receiver, place, then }));
+        self.cases.push(Box::new(Receiving::new(&receiver.0.channel, then)));
         self
     }
 
@@ -64,9 +64,26 @@ impl<'a, R> Select<'a, R> {
         then: impl FnOnce(Result<(), SendError<T>>) -> R + 'a,
     ) -> Self {
         if item.is_some() {
-            let place = Place::new(&sender.0.channel, Side::Send, Box::pin(Waiter::slot(None)));
-            self.cases.push(Box::new(Sending { sender, item, place, then }));
+            self.cases.push(Box::new(Sending::new(&sender.0.channel, item, then)));
         }
+        self
+    }
+
+    /// Adds the next tick of `ticker`, which is used up only if this case is chosen. The closure
+    /// gets the time that the tick was due.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use loomlet::{channel::{Select, bounded}, time::Ticker};
+    ///
+    /// let (_events, inbox) = bounded::<u32>(8);
+    /// let mut flush = Ticker::new(Duration::from_millis(1));
+    /// let next = Select::new().recv(&inbox, |_| "event").tick(&mut flush, |_| "flush").wait()?;
+    /// assert_eq!(next, "flush");
+    /// # Ok::<(), loomlet::Cancelled>(())
+    /// ```
+    pub fn tick(mut self, ticker: &'a mut Ticker, then: impl FnOnce(Instant) -> R + 'a) -> Self {
+        self.cases.push(Box::new(Ticking::new(ticker, then)));
         self
     }
 
@@ -75,9 +92,20 @@ impl<'a, R> Select<'a, R> {
         Self { is_biased: true, ..self }
     }
 
-    /// Does one case that is ready now, if there is any.
+    /// Does one case that is ready now, if there is any. It never waits.
+    ///
+    /// `None` means that there was an instant during the call at which no case was ready.
     pub fn try_now(mut self) -> Option<R> {
-        self.attempt().map(|chosen| self.finish(chosen))
+        loop {
+            if let Some(chosen) = self.attempt(wake) {
+                return Some(self.finish(chosen));
+            }
+            // One pass proves nothing: a case that it has passed can become ready while a later
+            // one stops being so. Two passes that find the same versions do.
+            if self.versions().is_some_and(|first| self.versions() == Some(first)) {
+                return None;
+            }
+        }
     }
 
     /// Waits until one case is done. For a time limit, put it under a [`timeout`](crate::timeout).
@@ -95,31 +123,55 @@ impl<'a, R> Select<'a, R> {
         assert!(!self.cases.is_empty(), "a Select with no cases would wait for ever; add one");
         loop {
             checkpoint()?;
-            if let Some(chosen) = self.attempt() {
-                return Ok(self.finish(chosen));
-            }
-            let choice = Arc::new(Choice::default());
-            if self.cases.iter_mut().all(|case| case.enlist(&choice)) {
-                // A cancel is reported by the next checkpoint, unless a case has been served.
-                while !choice.is_made() && park(WaitKind::Channel.wait()).is_ok() {}
-            }
-            let served = self.cases.iter_mut().map(|case| case.leave()).enumerate();
-            if let Some(chosen) = served.fold(None, |found, (at, is)| found.or(is.then_some(at))) {
+            if let Some(chosen) = self.attempt(wake_may_wait).or_else(|| self.wait_in_queues()) {
                 return Ok(self.finish(chosen));
             }
         }
     }
 
-    fn attempt(&mut self) -> Option<usize> {
-        let count = self.cases.len();
-        (0..count).find(|&next| {
-            if !self.is_biased {
-                self.cases.swap(next, fastrand::usize(next..count));
-            }
-            self.cases[next].attempt()
+    /// Does a case that needs no waiting, and gives its index.
+    #[inline]
+    fn attempt(&mut self, wake: Wake) -> Option<usize> {
+        let cases = &mut self.cases[..];
+        if self.is_biased {
+            // A case is attempted only after those before it have failed since it was seen ready.
+            // Otherwise an item sent to a later case could pass one sent earlier to the first.
+            let ready = cases.iter().position(|case| case.readiness() == Readiness::Ready)?;
+            return cases[..=ready].iter_mut().position(|case| case.attempt(wake));
+        }
+        (0..cases.len()).find(|&next| {
+            cases.swap(next, fastrand::usize(next..cases.len()));
+            cases[next].attempt(wake)
         })
     }
 
+    /// The sum of the cases' versions, if none is ready.
+    fn versions(&self) -> Option<u32> {
+        self.cases.iter().try_fold(0_u32, |sum, case| match case.readiness() {
+            Readiness::Ready => None,
+            Readiness::NotReady(version) => Some(sum.wrapping_add(version)),
+        })
+    }
+
+    /// Waits in every case's queue, and gives the index of the case that was served. It gives `None`
+    /// if a case may have become ready in another way, and on a cancel.
+    fn wait_in_queues(&mut self) -> Option<usize> {
+        let choice = Arc::new(Choice::default());
+        if self.cases.iter_mut().all(|case| case.enlist(&choice, wake_may_wait)) {
+            while !choice.is_made() {
+                let time_left = self.cases.iter().map(|case| case.time_left());
+                let time_left = time_left.fold(Duration::MAX, Duration::min);
+                if time_left.is_zero() || park(WaitKind::Channel.wait().timeout(time_left)).is_err()
+                {
+                    break;
+                }
+            }
+        }
+        let served = self.cases.iter_mut().map(|case| case.leave()).enumerate();
+        served.fold(None, |found, (index, is_served)| found.or(is_served.then_some(index)))
+    }
+
+    #[inline]
     fn finish(mut self, chosen: usize) -> R {
         self.cases.swap_remove(chosen).finish()
     }
@@ -134,84 +186,5 @@ impl<R> Default for Select<'_, R> {
 impl<R> fmt::Debug for Select<'_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Select").field("cases", &self.cases.len()).finish_non_exhaustive()
-    }
-}
-
-trait Case<R> {
-    /// Says whether it could be done, or has failed, without waiting.
-    fn attempt(&mut self) -> bool;
-    /// Joins the line, unless another attempt is worth making.
-    fn enlist(&mut self, choice: &Arc<Choice>) -> bool;
-    /// Leaves the line, if it is in it, and says whether it was served.
-    fn leave(&mut self) -> bool;
-    fn finish(self: Box<Self>) -> R;
-}
-
-type BoxedPlace<'a, T> = Place<'a, T, Box<Slot<Waiter<T>>>>;
-
-fn enlist<T>(place: &mut BoxedPlace<'_, T>, choice: &Arc<Choice>) -> bool {
-    let state = place.channel.lock();
-    let must_wait = !state.is_ready(place.side, Some(choice));
-    if must_wait {
-        place.enlist(state, waker(), Some(choice.clone()));
-    }
-    must_wait
-}
-
-struct Receiving<'a, T, F> {
-    receiver: &'a Receiver<T>,
-    place: BoxedPlace<'a, T>,
-    then: F,
-}
-
-impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Case<R> for Receiving<'_, T, F> {
-    fn attempt(&mut self) -> bool {
-        let received = self.receiver.try_recv().map(|item| *self.place.item() = Some(item));
-        received != Err(TryRecvError::Empty)
-    }
-
-    fn enlist(&mut self, choice: &Arc<Choice>) -> bool {
-        enlist(&mut self.place, choice)
-    }
-
-    fn leave(&mut self) -> bool {
-        self.place.leave();
-        self.place.item().is_some()
-    }
-
-    fn finish(mut self: Box<Self>) -> R {
-        (self.then)(self.place.item().take().ok_or(RecvError::Closed))
-    }
-}
-
-/// The item is in the slot from `enlist` to `leave`, and otherwise with the caller.
-struct Sending<'a, T, F> {
-    sender: &'a Sender<T>,
-    item: &'a mut Option<T>,
-    place: BoxedPlace<'a, T>,
-    then: F,
-}
-
-impl<T, R, F: FnOnce(Result<(), SendError<T>>) -> R> Case<R> for Sending<'_, T, F> {
-    fn attempt(&mut self) -> bool {
-        let refused = self.item.take().and_then(|item| self.sender.try_send(item).err());
-        let is_full = matches!(refused, Some(TrySendError::Full(_)));
-        *self.item = refused.map(TrySendError::into_inner);
-        !is_full
-    }
-
-    fn enlist(&mut self, choice: &Arc<Choice>) -> bool {
-        *self.place.item() = self.item.take();
-        enlist(&mut self.place, choice)
-    }
-
-    fn leave(&mut self) -> bool {
-        self.place.leave();
-        *self.item = self.item.take().or(self.place.item().take());
-        self.item.is_none()
-    }
-
-    fn finish(self: Box<Self>) -> R {
-        (self.then)(self.item.take().map(SendError::Closed).map_or(Ok(()), Err))
     }
 }

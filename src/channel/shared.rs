@@ -1,49 +1,78 @@
-//! What the two ends of a channel have in common: a counted handle, and a place in line.
+//! What the two ends of a channel have in common: a counted handle to its state.
 
 use std::fmt;
-use std::ops::DerefMut;
-use std::pin::Pin;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::line::ALONE;
-use super::slot::Slot;
-use super::state::{Choice, Side, State, Waiter};
-use crate::engine::wake;
-use crate::error::Cancelled;
-use crate::lowlevel::{Ticket, WaitKind, park};
+use super::state::{Side, State};
+use crate::lowlevel::wake;
 use crate::shim::{SpinLock, SpinLockGuard};
 
 pub(super) type Channel<T> = SpinLock<State<T>>;
 
-/// Lets go of the lock, and only then wakes.
+/// Releases the lock, and only then calls `wake`.
 #[inline(always)]
-pub(super) fn unlock_and_wake<T>(state: SpinLockGuard<'_, State<T>>, waker: Option<Waker>) {
+pub(super) fn unlock_and_wake<T>(
+    state: SpinLockGuard<'_, State<T>>,
+    waker: Option<Waker>,
+    wake: impl FnOnce(Waker),
+) {
     drop(state);
     if let Some(waker) = waker {
         wake(waker);
     }
 }
 
+/// Like [`unlock_and_wake`], after a receive. It also frees a large buffer that is now empty.
+#[inline(always)]
+pub(super) fn finish_receive<T>(
+    mut state: SpinLockGuard<'_, State<T>>,
+    sender: Option<Waker>,
+    wake: impl FnOnce(Waker),
+) {
+    if state.has_idle_memory() {
+        std::hint::cold_path();
+        let _buffer = std::mem::take(&mut state.buffer);
+        return unlock_and_wake(state, sender, wake);
+    }
+    unlock_and_wake(state, sender, wake);
+}
+
 /// One handle to one side. The last of either side closes the channel.
 pub(super) struct End<T> {
     pub(super) channel: Arc<Channel<T>>,
+    /// A copy that can be read without the lock.
+    pub(super) is_bounded: bool,
     side: Side,
 }
+
+// No user code runs while the state is being changed, so a panic cannot leave it broken.
+impl<T> UnwindSafe for End<T> {}
+impl<T> RefUnwindSafe for End<T> {}
 
 impl<T> End<T> {
     pub(super) fn pair(capacity: usize) -> (Self, Self) {
         let channel = Arc::new(SpinLock::new(State::new(capacity)));
-        (Self { channel: channel.clone(), side: Side::Send }, Self { channel, side: Side::Receive })
+        let end = |channel, side| Self { channel, is_bounded: capacity != usize::MAX, side };
+        (end(channel.clone(), Side::Send), end(channel, Side::Receive))
     }
 
     pub(super) fn close(&self) {
-        let wakers = self.channel.lock().close();
-        wakers.into_iter().for_each(wake);
+        self.close_locked(self.channel.lock());
+    }
+
+    /// Takes the lock once for each waiter, as there may be very many.
+    fn close_locked<'a>(&'a self, mut state: SpinLockGuard<'a, State<T>>) {
+        state.is_closed = true;
+        while let Some(waker) = state.dismiss_waiter() {
+            unlock_and_wake(state, Some(waker), wake);
+            state = self.channel.lock();
+        }
     }
 
     pub(super) fn capacity(&self) -> Option<usize> {
-        Some(self.channel.lock().capacity).filter(|capacity| *capacity != usize::MAX)
+        self.is_bounded.then(|| self.channel.lock().capacity)
     }
 
     pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -61,7 +90,7 @@ impl<T> End<T> {
 impl<T> Clone for End<T> {
     fn clone(&self) -> Self {
         self.channel.lock().handles[self.side as usize] += 1;
-        Self { channel: self.channel.clone(), side: self.side }
+        Self { channel: self.channel.clone(), ..*self }
     }
 }
 
@@ -72,94 +101,9 @@ impl<T> Drop for End<T> {
         if state.handles[self.side as usize] > 0 {
             return;
         }
-        let wakers = state.close();
         // Items that nobody can receive go now: someone may be waiting for their destructors.
         let _unreachable =
             matches!(self.side, Side::Receive).then(|| std::mem::take(&mut state.buffer));
-        drop(state);
-        wakers.into_iter().for_each(wake);
-    }
-}
-
-/// One operation's slot, and its place in line while that is lent. Dropping it leaves the line.
-///
-/// Afterwards the slot tells what happened: a served sender's is empty, a served receiver's full.
-pub(super) struct Place<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> {
-    pub(super) channel: &'a Channel<T>,
-    pub(super) side: Side,
-    ticket: Ticket,
-    slot: Pin<S>,
-}
-
-impl<'a, T, S: DerefMut<Target = Slot<Waiter<T>>>> Place<'a, T, S> {
-    #[inline(always)]
-    pub(super) fn new(channel: &'a Channel<T>, side: Side, slot: Pin<S>) -> Self {
-        Self { channel, side, ticket: ALONE, slot }
-    }
-
-    #[inline(always)]
-    pub(super) fn item(&mut self) -> &mut Option<T> {
-        &mut self.slot.as_mut().get().item
-    }
-
-    #[inline(always)]
-    pub(super) fn is_in_line(&self) -> bool {
-        self.slot.is_lent()
-    }
-
-    #[inline(always)]
-    pub(super) fn enlist(
-        &mut self,
-        mut state: SpinLockGuard<'_, State<T>>,
-        waker: Waker,
-        choice: Option<Arc<Choice>>,
-    ) {
-        let waiter = self.slot.as_mut().get();
-        (waiter.waker, waiter.choice) = (Some(waker), choice);
-        let watcher;
-        (self.ticket, watcher) = state.enlist(self.side, self.slot.as_mut().lend());
-        unlock_and_wake(state, watcher);
-    }
-
-    /// Waits until it is served or the channel closes.
-    #[inline(always)]
-    pub(super) fn wait(&mut self) -> Result<(), Cancelled> {
-        loop {
-            if let Err(cancelled) = park(WaitKind::Channel.wait()) {
-                return if self.leave() { Err(cancelled) } else { Ok(()) };
-            }
-            if !self.is_in_line() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Leaves the line, and says whether it was still in it.
-    #[inline(always)]
-    pub(super) fn leave(&mut self) -> bool {
-        self.is_in_line() && self.withdraw()
-    }
-
-    #[cold]
-    fn withdraw(&self) -> bool {
-        let mut state = self.channel.lock();
-        self.is_in_line() && state.line(self.side).remove(self.ticket).is_some()
-    }
-
-    /// Has `waker` woken in place of the last one, and says whether it is still in line.
-    pub(super) fn renew(&mut self, waker: &Waker) -> bool {
-        self.is_in_line() && {
-            let mut waker = Some(waker.clone());
-            let mut state = self.channel.lock();
-            let waiter = state.line(self.side).get_mut(self.ticket).filter(|_| self.is_in_line());
-            waiter.map(|waiter| std::mem::swap(&mut waiter.waker, &mut waker)).is_some()
-        }
-    }
-}
-
-impl<T, S: DerefMut<Target = Slot<Waiter<T>>>> Drop for Place<'_, T, S> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.leave();
+        self.close_locked(state);
     }
 }

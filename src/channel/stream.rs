@@ -11,9 +11,9 @@ use futures_core::{FusedStream, Stream};
 
 use super::error::{RecvError, TryRecvError};
 use super::receiver::Receiver;
-use super::shared::unlock_and_wake;
-use super::state::Side;
-use crate::lowlevel::Ticket;
+use super::shared::{finish_receive, unlock_and_wake};
+use super::state::{Readiness, Side};
+use crate::lowlevel::{Ticket, wake};
 
 impl<T> Receiver<T> {
     /// Like [`recv`](Self::recv), for async code on any executor. Threads that wait in `recv` are
@@ -49,7 +49,7 @@ impl<T> Receiver<T> {
 
 struct Watcher<T, R: Borrow<Receiver<T>>> {
     receiver: R,
-    /// Set after a pending poll. If it is no longer in line, this was woken for an item.
+    /// Set after a pending poll. If it is no longer queued, this was woken for an item.
     ticket: Option<Ticket>,
     _item: PhantomData<fn() -> T>,
 }
@@ -70,7 +70,7 @@ impl<T, R: Borrow<Receiver<T>>> Watcher<T, R> {
             }
             match state.take() {
                 Ok((item, sender)) => {
-                    unlock_and_wake(state, sender);
+                    finish_receive(state, sender, wake);
                     return Poll::Ready(Some(item));
                 }
                 Err(TryRecvError::Closed) => return Poll::Ready(None),
@@ -93,9 +93,9 @@ impl<T, R: Borrow<Receiver<T>>> Drop for Watcher<T, R> {
         let Some(ticket) = self.ticket else { return };
         let mut state = self.receiver.borrow().0.channel.lock();
         let own = state.watchers.remove(ticket);
-        let owes = own.is_none() && state.is_ready(Side::Receive, None);
-        let heir = if owes { state.next_watcher() } else { None };
-        unlock_and_wake(state, heir);
+        let owes = own.is_none() && state.readiness(Side::Receive, None) == Readiness::Ready;
+        let next = if owes { state.next_watcher() } else { None };
+        unlock_and_wake(state, next, wake);
     }
 }
 

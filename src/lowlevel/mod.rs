@@ -38,10 +38,11 @@
 //! # Ok::<(), Cancelled>(())
 //! ```
 
+pub(crate) mod slot;
 mod wait_queue;
 
 pub use crate::engine::{
     Bindings, Region, Wait, WaitKind, checkpoint, checkpoint_shielded, park, park_shielded,
-    wait_for, waker,
+    wait_for, wake, wake_may_wait, waker,
 };
 pub use wait_queue::{Ticket, WaitQueue};

@@ -1,4 +1,6 @@
-//! Sleeping, and reading the clock that sleeps and deadlines follow.
+//! Sleeping, ticking, and reading the clock that sleeps and deadlines follow.
+
+mod ticker;
 
 use std::time::{Duration, Instant};
 
@@ -7,6 +9,8 @@ use once_cell::sync::Lazy;
 use crate::engine::{self, Moment};
 use crate::error::Cancelled;
 use crate::lowlevel::{WaitKind, checkpoint, park};
+
+pub use ticker::Ticker;
 
 /// Waits for at least `duration`, without holding a carrier. A duration too large for the clock
 /// means for ever.

@@ -168,7 +168,7 @@ fn a_failing_child_cancels_a_body_that_waits_for_its_item() {
 #[test]
 fn a_loop_that_never_waits_lets_its_neighbours_run() {
     runtime(1).run(|| {
-        let (sender, receiver) = unbounded();
+        let (sender, receiver) = bounded(1_000_000);
         spawn(move || receiver.close());
         assert!((0..100_000).any(|item| sender.send(item).is_err()));
     });

@@ -41,6 +41,13 @@ impl<'a> Wait<'a> {
         Self { on_thread: Some(id), ..self }
     }
 
+    /// Also ends the park once `limit` has passed from now, by the clock of
+    /// [`time::now`](crate::time::now). That is not an error.
+    #[inline]
+    pub fn timeout(self, limit: Duration) -> Self {
+        if limit == Duration::MAX { self } else { self.until(Moment::after(limit)) }
+    }
+
     /// Also ends the park at `until`.
     #[inline]
     pub(crate) fn until(self, until: Moment) -> Self {
@@ -53,9 +60,10 @@ impl<'a> Wait<'a> {
         Self { until: self.until.min(deadline), ..self }
     }
 
-    /// For a wait that must not unwind. If it is held and can never end, it is only reported.
+    /// For a wait that must not unwind. If it [holds its carrier](crate::thread::hold_carrier) and
+    /// can never end, it is only reported.
     #[inline]
-    pub(crate) fn never_panicking(self) -> Self {
+    pub fn never_panicking(self) -> Self {
         Self { may_panic: false, ..self }
     }
 
