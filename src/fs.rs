@@ -13,13 +13,21 @@
 //!
 //! # Cancellation
 //!
-//! Every call here fails, having done nothing, if it has not started. One that has started finishes.
+//! A call that has started always finishes. Opening a file, reading from one, and the functions that
+//! read or write a whole file fail in a cancelled region, having done nothing.
+//!
+//! Every other call on an open [`File`] ignores cancellation: writing, seeking, syncing, `set_len`
+//! and `metadata`. Buffers, compressors and archives make those calls in their destructors, where an
+//! error would be discarded along with the data. So a long loop that only writes should call
+//! [`check_cancelled`](crate::check_cancelled).
 
 use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, IoSlice, IoSliceMut, Read, Seek, SeekFrom, Write};
+use std::panic::Location;
 use std::path::Path;
 
-use crate::blocking;
+use crate::blocking::{blocking, blocking_at};
+use crate::shield;
 
 /// Reads a whole file.
 #[track_caller]
@@ -46,6 +54,10 @@ pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<(
 
 /// An open file, like [`std::fs::File`], which it converts from and to. It is closed in place when
 /// dropped.
+///
+/// # Cancellation
+///
+/// It stops a read that has not started, and never a write; the [module](self#cancellation) says why.
 #[derive(Debug)]
 pub struct File(fs::File);
 
@@ -72,25 +84,25 @@ impl File {
     /// Its size, times and permissions.
     #[track_caller]
     pub fn metadata(&self) -> io::Result<Metadata> {
-        blocking(|| self.0.metadata())?
+        uncancellable(|| self.0.metadata())
     }
 
     /// Cuts it short, or pads it with zeros.
     #[track_caller]
     pub fn set_len(&self, bytes: u64) -> io::Result<()> {
-        blocking(|| self.0.set_len(bytes))?
+        uncancellable(|| self.0.set_len(bytes))
     }
 
     /// Waits until its contents and metadata are on the disk.
     #[track_caller]
     pub fn sync_all(&self) -> io::Result<()> {
-        blocking(|| self.0.sync_all())?
+        uncancellable(|| self.0.sync_all())
     }
 
     /// Waits until its contents are on the disk.
     #[track_caller]
     pub fn sync_data(&self) -> io::Result<()> {
-        blocking(|| self.0.sync_data())?
+        uncancellable(|| self.0.sync_data())
     }
 }
 
@@ -106,12 +118,24 @@ impl From<File> for fs::File {
     }
 }
 
+#[track_caller]
+fn cancellable<T: Send>(call: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    blocking(call)?
+}
+
+/// Makes `call` whatever happens: if the OS gives the pool no thread, it runs on the carrier.
+#[track_caller]
+fn uncancellable<T: Send>(mut call: impl FnMut() -> io::Result<T> + Send) -> io::Result<T> {
+    let site = Location::caller();
+    shield(|| blocking_at(site, &mut call)).unwrap_or_else(|_| call())
+}
+
 /// Methods that make the same call on std's file, each in one trip.
 macro_rules! offload {
-    ($(fn $name:ident($argument:ident: $type:ty) -> $output:ty;)*) => {$(
+    ($run:ident: $(fn $name:ident($argument:ident: $type:ty) -> $output:ty;)*) => {$(
         #[track_caller]
         fn $name(&mut self, $argument: $type) -> io::Result<$output> {
-            blocking(|| (&self.0).$name($argument))?
+            $run(|| (&self.0).$name($argument))
         }
     )*};
 }
@@ -119,7 +143,7 @@ macro_rules! offload {
 macro_rules! io_traits {
     ($($file:ty),*) => {$(
         impl Read for $file {
-            offload! {
+            offload! { cancellable:
                 fn read(buffer: &mut [u8]) -> usize;
                 fn read_vectored(buffers: &mut [IoSliceMut<'_>]) -> usize;
                 fn read_to_end(buffer: &mut Vec<u8>) -> usize;
@@ -128,7 +152,7 @@ macro_rules! io_traits {
         }
 
         impl Write for $file {
-            offload! {
+            offload! { uncancellable:
                 fn write(bytes: &[u8]) -> usize;
                 fn write_vectored(slices: &[IoSlice<'_>]) -> usize;
             }
@@ -139,7 +163,7 @@ macro_rules! io_traits {
         }
 
         impl Seek for $file {
-            offload!(fn seek(position: SeekFrom) -> u64;);
+            offload!(uncancellable: fn seek(position: SeekFrom) -> u64;);
         }
     )*};
 }

@@ -57,6 +57,7 @@ mod scope;
 mod scoped_value;
 #[cfg_attr(all(test, loomlet_loom), path = "shim/loom.rs")]
 mod shim;
+mod slow_drop;
 pub mod sync;
 pub mod testing;
 pub mod thread;

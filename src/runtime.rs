@@ -11,6 +11,7 @@ use crate::engine::{
     TracePinned, dump_one,
 };
 use crate::lowlevel::{WaitKind, wait_for};
+use crate::slow_drop::wait_and_report;
 use crate::thread::JoinHandle;
 use crate::{is_virtual, shield, timeout};
 
@@ -18,7 +19,7 @@ use crate::{is_virtual, shield, timeout};
 ///
 /// Most programs need none of their own: a default runtime starts on first use. Dropping a runtime
 /// refuses new threads, cancels the rest, and waits for them to end; dropped by one of its own
-/// threads, it does not wait.
+/// threads, it does not wait. After five seconds it prints what it waits for to standard error.
 ///
 /// ```
 /// use loomlet::{Runtime, spawn};
@@ -100,10 +101,11 @@ impl Runtime {
     /// Ends the wait early, as the limit does.
     pub fn shutdown_timeout(self, limit: Duration) -> Result<(), StillRunning> {
         self.handle.0.close();
-        timeout(limit, || self.wait_until_closed()).map_err(|_| StillRunning {
-            blocking_calls: still_running(&self.handle),
-            threads: self.dump(),
-        })
+        timeout(limit, || self.wait_until_closed()).map_err(|_| self.still_running())
+    }
+
+    fn still_running(&self) -> StillRunning {
+        StillRunning { blocking_calls: still_running(&self.handle), threads: self.dump() }
     }
 
     /// Waits for the last carrier to leave, after `close`.
@@ -125,7 +127,11 @@ impl Drop for Runtime {
         let was_open = !self.handle.0.is_closing();
         self.handle.0.close();
         if was_open && !self.handle.is_own_thread() {
-            _ = shield(|| self.wait_until_closed());
+            let describe = || {
+                let advice = "`Runtime::shutdown_timeout` sets a limit";
+                format!("a runtime to shut down ({advice}): {}", self.still_running())
+            };
+            _ = shield(|| wait_and_report(|| self.wait_until_closed(), describe));
         }
     }
 }

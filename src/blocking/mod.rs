@@ -43,7 +43,14 @@ static LOOKUPS: Pool = Pool::new("loomlet-lookup", 64);
 #[track_caller]
 #[doc(alias("spawn_blocking", "offload", "managedBlock"))]
 pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> Result<T, Cancelled> {
-    let site = Location::caller();
+    blocking_at(Location::caller(), f)
+}
+
+/// [`blocking`], for a caller that passes its own caller's line on.
+pub(crate) fn blocking_at<T: Send>(
+    site: Site,
+    f: impl FnOnce() -> T + Send,
+) -> Result<T, Cancelled> {
     checkpoint()?;
     if !is_virtual() || engine::is_simulated() {
         return Ok(f());

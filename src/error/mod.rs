@@ -2,6 +2,7 @@
 
 mod find;
 mod panic;
+mod unwinding;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::{fmt, io};
 
 pub use self::panic::Panic;
 pub(crate) use self::panic::{Payload, catch, discard_panic, never_unwinding};
+pub(crate) use self::unwinding::{is_unwinding, while_suspended};
 
 /// Any error, boxed. `?` converts every error type, and strings, to it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::unwinding::note_caught;
+
 /// What a panic carries.
 pub(crate) type Payload = Box<dyn Any + Send>;
 
@@ -69,7 +71,7 @@ impl Drop for Caught {
 /// broke is used unawares.
 #[inline(always)]
 pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(f))
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)).inspect_err(|_| note_caught())
 }
 
 /// Runs `f`, which others' safety depends on, and ends the process rather than let it unwind.

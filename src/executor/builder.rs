@@ -1,9 +1,11 @@
 //! An executor's settings.
 
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::shared::Shared;
 use crate::engine::{ExecutorTag, RuntimeHandle};
+use crate::error::is_unwinding;
 use crate::sync::Semaphore;
 use crate::{Runtime, thread};
 
@@ -42,10 +44,11 @@ impl ExecutorBuilder {
         Self { threads: factory, ..self }
     }
 
-    /// Runs at most `limit` tasks at once: submitting another waits until one ends.
+    /// Runs at most `limit` tasks at once: submitting another waits until one ends, except that
+    /// [`try_submit_now`](super::VirtualThreadPerTaskExecutor::try_submit_now) refuses it.
     ///
-    /// A task's own submissions queue instead of waiting. Joining one keeps the task's place, so tasks
-    /// that join each other need a limit with room for both.
+    /// A task's own submissions queue instead of waiting. A task that joins another still counts, so
+    /// tasks that join each other need a limit with room for both.
     ///
     /// # Panics
     ///
@@ -68,6 +71,8 @@ impl ExecutorBuilder {
                 Some(runtime) => runtime,
                 None => RuntimeHandle::current(),
             },
+            site: Location::caller(),
+            is_for_clean_up: is_unwinding(),
             container: ExecutorTag::new(self.name.unwrap_or_else(|| "executor".into())),
             threads: self.threads,
             limit: self.limit.map(|limit| Arc::new(Semaphore::new(limit))),

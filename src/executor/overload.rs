@@ -69,7 +69,7 @@ impl Deref for OverloadRejectingExecutor {
 
 impl Drop for OverloadRejectingExecutor {
     fn drop(&mut self) {
-        self.executor.close();
+        self.executor.close_on_drop();
         self.stop_sampling.cancel();
     }
 }

@@ -7,18 +7,21 @@ use std::sync::Arc;
 
 use super::builder::ExecutorBuilder;
 use super::in_flight::InFlight;
-use super::shared::Shared;
-use crate::error::{BoxError, CancelReason, Cancelled, Error};
+use super::shared::{AtLimit, Shared};
+use crate::error::{BoxError, CancelReason, Cancelled, Error, is_unwinding};
 use crate::future::{Hold, VCompletableFuture};
 use crate::lowlevel::{checkpoint, checkpoint_shielded};
 use crate::shield;
 use crate::shim::Ordering::Relaxed;
+use crate::slow_drop::wait_and_report;
 
 /// Starts each task at once on a virtual thread of its own, and can stop them or wait for them all.
 ///
 /// Use it for work that outlives the call which starts it; otherwise prefer a
-/// [`scope`](crate::scope()). Dropping it [closes](Self::close) it, which waits. Put it in an `Arc`
-/// for tasks to submit more.
+/// [`scope`](crate::scope()). Put it in an `Arc` for tasks to submit more.
+///
+/// Dropping it [closes](Self::close) it, which waits. After five seconds the drop prints the tasks
+/// that it waits for to standard error. If a panic drops it, the tasks are cancelled first.
 ///
 /// ```
 /// use loomlet::VirtualThreadPerTaskExecutor;
@@ -64,6 +67,7 @@ impl VirtualThreadPerTaskExecutor {
     }
 
     /// Like [`submit`](Self::submit), but tells a refusal apart from the task's own failure.
+    /// Under a limit it waits, as `submit` does; [`try_submit_now`](Self::try_submit_now) never does.
     ///
     /// # Errors
     ///
@@ -79,7 +83,32 @@ impl VirtualThreadPerTaskExecutor {
         &self,
         task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
     ) -> Result<VCompletableFuture<T>, Error> {
-        self.0.submit(Location::caller(), task)
+        self.0.submit(Location::caller(), AtLimit::Wait, task)
+    }
+
+    /// Like [`try_submit`](Self::try_submit), but never waits.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use loomlet::{Error, VirtualThreadPerTaskExecutor, sleep};
+    ///
+    /// let executor = VirtualThreadPerTaskExecutor::builder().max_concurrency(1).build();
+    /// executor.try_submit_now(|| Ok(sleep(Duration::MAX)?))?;
+    /// assert!(matches!(executor.try_submit_now(|| Ok(())), Err(Error::Rejected(_))));
+    /// executor.shutdown_now();
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `try_submit`, and [`AtCapacity`](crate::Rejection::AtCapacity) if as many tasks are
+    /// running as the [limit](ExecutorBuilder::max_concurrency) allows.
+    #[track_caller]
+    pub fn try_submit_now<T: Send + 'static>(
+        &self,
+        task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<VCompletableFuture<T>, Error> {
+        self.0.submit(Location::caller(), AtLimit::Refuse, task)
     }
 
     /// Starts a task that has no result. Its panic goes to the
@@ -165,8 +194,9 @@ impl VirtualThreadPerTaskExecutor {
                 let (task, _running) = { counted };
                 task()
             };
-            let submitted =
-                checkpoint().map_err(Error::from).and_then(|()| self.0.submit(site, task));
+            let submitted = checkpoint()
+                .map_err(Error::from)
+                .and_then(|()| self.0.submit(site, AtLimit::Wait, task));
             submitted.unwrap_or_else(VCompletableFuture::failed)
         });
         let result = join(&mut futures);
@@ -197,11 +227,24 @@ impl VirtualThreadPerTaskExecutor {
     /// Cancels the tasks, as [`shutdown_now`](Self::shutdown_now) does, and goes on waiting. So under
     /// a [`timeout`](crate::timeout) the tasks get that long to finish.
     pub fn close(&self) {
+        self.close_with(|| self.0.in_flight.wait());
+    }
+
+    fn close_with(&self, wait: impl Fn() -> Result<(), Cancelled>) {
         self.shutdown();
-        if !self.0.container.holds_current() && self.0.in_flight.wait().is_err() {
+        if !self.0.container.holds_current() && wait().is_err() {
             self.shutdown_now();
-            _ = shield(|| self.0.in_flight.wait());
+            _ = shield(wait);
         }
+    }
+
+    /// Closes it as a destructor should.
+    pub(super) fn close_on_drop(&self) {
+        // A task that happens to hold the last reference has no say over the others.
+        if is_unwinding() && !self.0.is_for_clean_up && !self.0.container.holds_current() {
+            self.shutdown_now();
+        }
+        self.close_with(|| wait_and_report(|| self.0.in_flight.wait(), || self.0.describe_tasks()));
     }
 
     /// Waits until the executor is shut down and every task has ended.
@@ -265,7 +308,7 @@ impl Default for VirtualThreadPerTaskExecutor {
 
 impl Drop for VirtualThreadPerTaskExecutor {
     fn drop(&mut self) {
-        self.close();
+        self.close_on_drop();
     }
 }
 

@@ -15,6 +15,10 @@ use crate::thread;
 #[derive(Debug)]
 pub(super) struct Shared {
     pub(super) runtime: RuntimeHandle,
+    /// Where it was built.
+    pub(super) site: Site,
+    /// Whether a destructor built it during a panic, which then must not cancel its tasks.
+    pub(super) is_for_clean_up: bool,
     pub(super) container: ExecutorTag,
     pub(super) threads: thread::Builder,
     /// Tasks beyond this limit wait.
@@ -28,6 +32,13 @@ pub(super) struct Shared {
     pub(super) is_overloaded: AtomicBool,
     /// How many tasks were refused for overload or at the cap.
     pub(super) shed: AtomicU64,
+}
+
+/// What submitting does while as many tasks run as the limit allows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum AtLimit {
+    Wait,
+    Refuse,
 }
 
 /// A task that has been counted in, until this is dropped.
@@ -74,16 +85,20 @@ impl Shared {
     pub(super) fn submit<T: Send + 'static>(
         self: &Arc<Self>,
         site: Site,
+        at_limit: AtLimit,
         task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
     ) -> Result<VCompletableFuture<T>, Error> {
         let (admission, plan) = self.admit(site)?;
-        // A task holds a permit already, so the ones that it submits wait on their own threads.
-        let (permit, limit) = if self.limit.is_some() && self.container.holds_current() {
-            (None, self.limit.clone())
-        } else {
-            (acquire(self.limit.as_ref())?, None)
+        let (permit, limit) = match &self.limit {
+            None => (None, None),
+            Some(limit) if at_limit == AtLimit::Refuse => {
+                (Some(limit.clone().try_acquire_owned().ok_or_else(|| self.refuse())?), None)
+            }
+            // A task holds a permit already, so the ones that it submits wait on their own threads.
+            Some(limit) if self.container.holds_current() => (None, Some(limit.clone())),
+            limit => (acquire(limit.as_ref())?, None),
         };
-        // A clone of the token would have the submitter write to one more line that carriers use.
+        // A clone of the token would have the submitter write to one more cache line that carriers use.
         let shared = self.clone();
         let (thread, future) = VCompletableFuture::prepare(plan, admission, move || {
             shared.token.run(|| {
@@ -94,6 +109,26 @@ impl Shared {
         });
         thread.start_on(&self.runtime);
         Ok(future)
+    }
+
+    #[cold]
+    fn refuse(&self) -> Error {
+        self.shed.fetch_add(1, Relaxed);
+        Error::Rejected(Rejection::AtCapacity)
+    }
+
+    /// Names the executor and its running tasks, for the report of a drop that waits long.
+    pub(super) fn describe_tasks(&self) -> String {
+        let id = self.container.sibling_key();
+        let mut dump = engine::dump_one(&self.runtime.0);
+        dump.threads.retain(|thread| thread.scope == Some(id));
+        format!(
+            "the executor {:?}, which was built at {}; tasks that have not ended: {}. Call \
+             `shutdown_now` first to cancel them, or `close` to wait without this report.\n{dump}",
+            ExecutorTag::name_of(id).unwrap_or_default(),
+            self.site,
+            self.in_flight.count().in_flight,
+        )
     }
 }
 

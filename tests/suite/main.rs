@@ -9,6 +9,7 @@ mod blocking;
 mod cancellation;
 mod channels;
 mod continuations;
+mod dropping;
 mod dumps;
 mod errors;
 mod executor;

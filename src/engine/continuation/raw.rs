@@ -33,7 +33,7 @@ use crate::engine::task::scoped_values::Bindings;
 use crate::engine::task::spans::{self, Aside};
 use crate::engine::time::clock::Moment;
 use crate::engine::tls_guard;
-use crate::error::{CancelReason, Cancelled, Payload, catch};
+use crate::error::{CancelReason, Cancelled, Payload, catch, while_suspended};
 use crate::platform::{Bounds, Stack};
 
 type Body<I, Y, R> = Box<dyn FnOnce(Rc<SuspendPoint<I, Y>>, I) -> R>;
@@ -114,7 +114,8 @@ impl<I, Y> SuspendPoint<I, Y> {
             .find(|level| ptr::eq(*level, &self.level))?;
         // SAFETY: invariant 4: the body has set the yielder, and its resume is beneath us.
         let yielder = unsafe { &*self.yielder.get() };
-        let input = if self.is_dropped.get() { None } else { yielder.suspend(value) };
+        let input =
+            if self.is_dropped.get() { None } else { while_suspended(|| yielder.suspend(value)) };
         Some(input.ok_or(CancelReason::Requested.into()))
     }
 }

@@ -16,7 +16,7 @@ use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, 
 use crate::engine::task::raw::RawJoinHandle;
 use crate::engine::task::spans;
 use crate::engine::time::clock::Moment;
-use crate::error::{Cancelled, catch, discard_panic};
+use crate::error::{Cancelled, catch, discard_panic, while_suspended};
 use crate::shim::spin_micros;
 
 /// An OS thread whose last wait was shorter than this spins for that long before it sleeps.
@@ -255,7 +255,7 @@ impl Context {
         let Blocker::Virtual(yielder) = self.blocker else { return false };
         // SAFETY: the yielder is that of the coroutine which this context belongs to.
         let yielder = unsafe { yielder.as_ref() };
-        if spans::in_use() {
+        if spans::in_use() || std::thread::panicking() {
             self.suspend_outside_spans(yielder, suspend, on_thread);
         } else {
             self.suspend(yielder, suspend, on_thread);
@@ -278,7 +278,7 @@ impl Context {
         self.budget.set(BUDGET);
     }
 
-    /// Out of line, so that a program with no subscriber carries nothing across its switches.
+    /// Out of line, so that a thread with no subscriber and no panic carries nothing across its switches.
     #[cold]
     #[inline(never)]
     fn suspend_outside_spans(
@@ -288,7 +288,7 @@ impl Context {
         on_thread: Option<&dyn Fn() -> u64>,
     ) {
         let spans = self.move_spans(spans::set_aside);
-        self.suspend(yielder, suspend, on_thread);
+        while_suspended(|| self.suspend(yielder, suspend, on_thread));
         if let Some(spans) = spans {
             self.move_spans(|| spans.restore());
         }
