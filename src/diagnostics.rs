@@ -4,7 +4,8 @@
 
 use crate::engine::{self, RuntimeHandle};
 pub use crate::engine::{
-    CarrierMetrics, HoldCause, Metrics, PinEvent, ThreadDump, ThreadInfo, WaitInfo, WaitKind,
+    BlockingMetrics, CarrierMetrics, HoldCause, Metrics, PinEvent, ThreadDump, ThreadInfo,
+    WaitInfo, WaitKind,
 };
 
 /// Lists the threads of every runtime in the process, with what each waits for, its stack, and any
@@ -43,5 +44,6 @@ pub fn dump() -> ThreadDump {
 /// # Ok::<(), loomlet::Error>(())
 /// ```
 pub fn metrics() -> Metrics {
-    RuntimeHandle::try_current().map(|handle| handle.0.metrics()).unwrap_or_default()
+    let of_runtime = RuntimeHandle::try_current().map(|handle| handle.0.metrics());
+    Metrics { blocking: crate::blocking::metrics(), ..of_runtime.unwrap_or_default() }
 }

@@ -77,7 +77,7 @@ impl Runtime {
 
     /// Its counters.
     pub fn metrics(&self) -> Metrics {
-        self.handle.0.metrics()
+        Metrics { blocking: crate::blocking::metrics(), ..self.handle.0.metrics() }
     }
 
     /// Shuts down as dropping does, but waits for `limit` at most. What is left goes on running,

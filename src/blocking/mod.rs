@@ -2,20 +2,25 @@
 #![allow(unsafe_code)]
 
 mod pool;
+mod report;
 
 use std::panic::{Location, resume_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
-use self::pool::{Origin, Pool, Receipt};
-use crate::engine::{self, RuntimeHandle, Site, spans};
+use self::pool::{JobHandle, Origin, Pool};
+use crate::engine::{self, BlockingMetrics, Moment, RuntimeHandle, Site, spans};
 use crate::error::{CancelReason, Cancelled, Payload, catch, never_unwinding};
 use crate::is_virtual;
 use crate::lowlevel::{Bindings, Region, WaitKind, checkpoint, park, park_shielded};
 use crate::shim::SpinLock;
 
-static CALLS: Pool = Pool::new("loomlet-blocking", 512);
+static CALLS: Pool = Pool::new("loomlet-blocking", 512, 4096);
 /// Name lookups can stall for long after their callers have left, so they get threads of their own.
-static LOOKUPS: Pool = Pool::new("loomlet-lookup", 64);
+static LOOKUPS: Pool = Pool::new("loomlet-lookup", 64, 512);
+
+/// How long a call may queue behind a full pool before that is reported.
+const REPORT_AFTER: Duration = Duration::from_millis(100);
 
 /// Runs `f`, which may block its OS thread, on a pool of such threads, and parks until it returns.
 ///
@@ -23,8 +28,11 @@ static LOOKUPS: Pool = Pool::new("loomlet-lookup", 64);
 /// borrow. It sees the caller's scoped values, deadline and `tracing` span, the threads that it
 /// starts go to the caller's runtime, and its panic is resumed here.
 ///
-/// The pool grows to 512 threads, beyond which calls queue, and a thread leaves after 30 idle
-/// seconds. Where there is no carrier to free, on an OS thread, `f` runs in place. So it does in a
+/// The pool runs 512 calls at once, and queues the rest. A call does not count while it waits
+/// through loomlet, up to a ceiling of 4,096 OS threads. A call that queues behind a full pool for
+/// 100 ms is reported on standard error, once for each line. A thread leaves after 30 idle seconds.
+///
+/// On an OS thread there is no carrier to free, and `f` runs in place. It also does in a
 /// [simulation](crate::testing::simulate), to keep that repeatable.
 ///
 /// ```
@@ -79,8 +87,8 @@ pub(crate) fn look_up<T: Send + 'static>(
         let outcome = f();
         *slot.lock() = Some(outcome);
     };
-    let receipt = LOOKUPS.submit(origin, Box::new(work));
-    wait(&receipt).inspect_err(|_| _ = receipt.withdraw())?;
+    let job = LOOKUPS.submit(origin, Box::new(work));
+    wait(&job, site).inspect_err(|_| _ = job.withdraw())?;
     let outcome = outcome.lock().take();
     unpack(outcome)
 }
@@ -88,6 +96,10 @@ pub(crate) fn look_up<T: Send + 'static>(
 /// The call sites of the blocking calls and name lookups that are running for `runtime`.
 pub(crate) fn still_running(runtime: &RuntimeHandle) -> Vec<Site> {
     [&CALLS, &LOOKUPS].iter().flat_map(|pool| pool.running_for(runtime)).collect()
+}
+
+pub(crate) fn metrics() -> BlockingMetrics {
+    CALLS.metrics()
 }
 
 /// Wraps `f` to run on another thread in the caller's bindings, span and runtime.
@@ -110,31 +122,47 @@ fn as_caller<T>(
 
 /// Has the pool run `work`, and neither returns nor unwinds while the pool holds it.
 fn lend(origin: Origin, work: Box<dyn FnOnce() + Send + '_>) -> Result<(), Cancelled> {
-    struct Loan(Receipt);
-    impl Drop for Loan {
+    struct WaitOnDrop(JobHandle);
+    impl Drop for WaitOnDrop {
         fn drop(&mut self) {
-            while !self.0.is_gone() {
+            while !self.0.is_done() {
                 never_unwinding(|| park_shielded(WaitKind::Blocking.wait().never_panicking()));
             }
         }
     }
-    // SAFETY: only the lifetime changes. `submit` does not unwind, and the loan, which cannot be
+    // SAFETY: only the lifetime changes. `submit` does not unwind, and the guard, which cannot be
     // forgotten here, keeps this frame and so every borrow alive until the closure is gone.
     let work = unsafe {
         std::mem::transmute::<Box<dyn FnOnce() + Send + '_>, Box<dyn FnOnce() + Send>>(work)
     };
-    let loan = Loan(CALLS.submit(origin, work));
-    wait(&loan.0).or_else(|cancelled| if loan.0.withdraw() { Err(cancelled) } else { Ok(()) })
+    let site = origin.site;
+    let guard = WaitOnDrop(CALLS.submit(origin, work));
+    wait(&guard.0, site)
+        .or_else(|cancelled| if guard.0.withdraw() { Err(cancelled) } else { Ok(()) })
 }
 
-fn wait(receipt: &Receipt) -> Result<(), Cancelled> {
-    while !receipt.is_gone() {
-        park(WaitKind::Blocking.wait())?;
+fn wait(job: &JobHandle, site: Site) -> Result<(), Cancelled> {
+    let mut period = REPORT_AFTER;
+    let mut next_check = if job.may_queue { Moment::after(period) } else { Moment::NEVER };
+    while !job.is_done() {
+        park(WaitKind::Blocking.wait().until(next_check))?;
+        if !next_check.has_passed() {
+            continue;
+        }
+        next_check = Moment::NEVER;
+        if job.is_queued() {
+            if let Some(limit) = job.pool.limit_reached() {
+                report::pool_is_full(job.pool, limit, site);
+            }
+            // The pool may reach a limit later, or the other one.
+            period *= 2;
+            next_check = Moment::after(period);
+        }
     }
     Ok(())
 }
 
-/// A job that is gone has no outcome if the OS gave the pool no thread at all.
+/// A job that is done has no outcome if the OS gave the pool no thread at all.
 fn unpack<T>(outcome: Option<Result<T, Payload>>) -> Result<T, Cancelled> {
     Ok(outcome.ok_or(CancelReason::NoOsThread)?.unwrap_or_else(|panic| resume_unwind(panic)))
 }

@@ -1,46 +1,55 @@
 //! An elastic pool of OS threads.
 //!
 //! Jobs may wait for each other, so each must get a thread promptly, yet a burst of short ones
-//! should need only a few. So while jobs are queued one worker is always on its way to the queue,
-//! the *scout*, and if it leaves jobs behind it calls the next before it runs its own.
+//! should need only a few. So while jobs are queued and there is room, one worker is always on its
+//! way to the queue. If that *searching* worker leaves jobs behind, it wakes the next worker before
+//! it runs its own job.
+//!
+//! A job that waits through loomlet does not count against the limit meanwhile, because it may be
+//! waiting for a job that is queued.
 
 use std::collections::VecDeque;
-use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
 use slab::Slab;
 
-use crate::engine::{Moment, RuntimeHandle, Site, tls_guard};
+use crate::engine::{
+    BlockingMetrics, Moment, RuntimeHandle, Site, WaitListener, listen_to_waits, tls_guard,
+};
 use crate::error::{catch, discard_panic};
 use crate::lowlevel::{Ticket, WaitKind, WaitQueue, park_shielded, waker};
+use crate::shim::AtomicBool;
 use crate::shim::Ordering::{Acquire, Release};
-use crate::shim::{AtomicBool, SpinLock, SpinLockGuard};
 
 /// How long a worker stays without a job.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 pub(super) struct Pool {
-    name: &'static str,
-    max_workers: usize,
-    state: SpinLock<State>,
+    pub(super) name: &'static str,
+    /// The most jobs that run at once, apart from those that wait through loomlet.
+    pub(super) max_active: usize,
+    pub(super) max_threads: usize,
+    state: Mutex<State>,
 }
 
 struct State {
     queue: WaitQueue<Job>,
     running: Slab<Origin>,
-    /// The most recently busy is last and is called first, so that the others can time out.
-    idle: VecDeque<Arc<Signal>>,
-    workers: usize,
-    has_scout: bool,
+    /// How many of the running jobs wait through loomlet.
+    waiting: usize,
+    /// The most recently busy is last and is woken first, so that the others can time out.
+    idle: VecDeque<Arc<Flag>>,
+    threads: usize,
+    is_searching: bool,
 }
 
 struct Job {
     work: Box<dyn FnOnce() + Send>,
     origin: Origin,
-    /// Raised once `work` is gone: it has returned, or was dropped for want of any worker.
-    gone: Arc<Signal>,
+    /// Set once `work` has returned, or was dropped for lack of any worker.
+    done: Arc<Flag>,
 }
 
 /// Where a job came from.
@@ -49,62 +58,81 @@ pub(super) struct Origin {
     pub(super) runtime: Option<RuntimeHandle>,
 }
 
+/// Which limit keeps queued jobs from starting.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Limit {
+    Active,
+    Threads,
+}
+
 /// A flag that the thread which made it waits for.
-struct Signal {
-    is_raised: AtomicBool,
+struct Flag {
+    is_set: AtomicBool,
     owner: Waker,
 }
 
-impl Signal {
+impl Flag {
     fn new() -> Arc<Self> {
-        Arc::new(Self { is_raised: AtomicBool::new(false), owner: waker() })
+        Arc::new(Self { is_set: AtomicBool::new(false), owner: waker() })
     }
 
-    fn raise(&self) {
-        self.is_raised.store(true, Release);
+    fn set(&self) {
+        self.is_set.store(true, Release);
         self.owner.wake_by_ref();
     }
 }
 
-/// The submitter's side of a job. Its thread is woken when the job is gone.
-pub(super) struct Receipt {
-    pool: &'static Pool,
+/// The submitter's side of a job. Its thread is woken when the job is done.
+pub(super) struct JobHandle {
+    pub(super) pool: &'static Pool,
+    /// Whether so many jobs were ahead of it that the pool may fill up before it starts.
+    pub(super) may_queue: bool,
     ticket: Ticket,
-    gone: Arc<Signal>,
+    done: Arc<Flag>,
 }
 
-impl Receipt {
+impl JobHandle {
     /// Whether the pool has finished with the job's closure, and all that it holds.
-    pub(super) fn is_gone(&self) -> bool {
-        self.gone.is_raised.load(Acquire)
+    pub(super) fn is_done(&self) -> bool {
+        self.done.is_set.load(Acquire)
+    }
+
+    pub(super) fn is_queued(&self) -> bool {
+        self.pool.lock().queue.get_mut(self.ticket).is_some()
     }
 
     /// Takes the job back and drops it, unless it has started.
     pub(super) fn withdraw(&self) -> bool {
-        let job = self.pool.state.lock().queue.remove(self.ticket);
-        job.inspect(|job| job.gone.is_raised.store(true, Release)).is_some()
+        let job = self.pool.lock().queue.remove(self.ticket);
+        job.inspect(|job| job.done.is_set.store(true, Release)).is_some()
     }
 }
 
 impl Pool {
-    pub(super) const fn new(name: &'static str, max_workers: usize) -> Self {
+    pub(super) const fn new(name: &'static str, max_active: usize, max_threads: usize) -> Self {
         let state = State {
             queue: WaitQueue::new(),
             running: Slab::new(),
+            waiting: 0,
             idle: VecDeque::new(),
-            workers: 0,
-            has_scout: false,
+            threads: 0,
+            is_searching: false,
         };
-        Self { name, max_workers, state: SpinLock::new(state) }
+        Self { name, max_active, max_threads, state: Mutex::new(state) }
     }
 
-    pub(super) fn submit(&'static self, origin: Origin, work: Box<dyn FnOnce() + Send>) -> Receipt {
-        let gone = Signal::new();
-        let job = Job { work, origin, gone: gone.clone() };
-        let mut state = self.state.lock();
+    pub(super) fn submit(
+        &'static self,
+        origin: Origin,
+        work: Box<dyn FnOnce() + Send>,
+    ) -> JobHandle {
+        let done = Flag::new();
+        let job = Job { work, origin, done: done.clone() };
+        let mut state = self.lock();
         let ticket = state.queue.push(job);
-        self.call_scout(state);
-        Receipt { pool: self, ticket, gone }
+        let may_queue = state.running.len() + state.queue.len() > self.max_active;
+        self.wake_worker(state);
+        JobHandle { pool: self, may_queue, ticket, done }
     }
 
     /// Where the jobs that are running for `runtime` came from.
@@ -112,106 +140,139 @@ impl Pool {
         let is_its = |origin: &&Origin| {
             origin.runtime.as_ref().is_some_and(|own| Arc::ptr_eq(&own.0, &runtime.0))
         };
-        let state = self.state.lock();
+        let state = self.lock();
         let origins = state.running.iter().map(|(_, origin)| origin);
         origins.filter(is_its).map(|origin| origin.site).collect()
     }
 
-    fn call_scout(&'static self, mut state: SpinLockGuard<'_, State>) {
-        if state.has_scout || state.queue.is_empty() {
+    pub(super) fn metrics(&self) -> BlockingMetrics {
+        let State { threads, running, queue, .. } = &*self.lock();
+        BlockingMetrics { threads: *threads, running: running.len(), queued: queue.len() }
+    }
+
+    /// The limit that the pool is at, if any.
+    pub(super) fn limit_reached(&self) -> Option<Limit> {
+        let state = self.lock();
+        if state.running.len() >= self.max_threads {
+            return Some(Limit::Threads);
+        }
+        (!self.has_room(&state)).then_some(Limit::Active)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn has_room(&self, state: &State) -> bool {
+        state.running.len() - state.waiting < self.max_active
+    }
+
+    /// Makes sure that a worker is searching, if a queued job could start.
+    fn wake_worker(&'static self, mut state: MutexGuard<'_, State>) {
+        if state.is_searching || state.queue.is_empty() || !self.has_room(&state) {
             return;
         }
         if let Some(worker) = state.idle.pop_back() {
-            state.has_scout = true;
-            // Under the lock, so that a worker which times out knows whether it is still in line.
-            worker.is_raised.store(true, Release);
+            state.is_searching = true;
+            // Under the lock, so that a worker which times out knows whether it is still listed.
+            worker.is_set.store(true, Release);
             drop(state);
             worker.owner.wake_by_ref();
-        } else if state.workers < self.max_workers {
-            state.has_scout = true;
-            state.workers += 1;
+        } else if state.threads < self.max_threads {
+            state.is_searching = true;
+            state.threads += 1;
             drop(state);
-            if self.hire().is_err() {
-                self.do_without();
+            if crate::platform::start_thread(self.name, || self.run_worker()).is_err() {
+                self.spawn_failed();
             }
         }
     }
 
-    fn hire(&'static self) -> io::Result<()> {
-        crate::platform::start_thread(self.name, || self.work()).map(drop)
-    }
-
-    /// Leaves the queue to the workers that there are, or turns it away if there are none.
+    /// Leaves the queue to the workers that there are, or drops its jobs if there are none.
     #[cold]
-    fn do_without(&'static self) {
-        let mut state = self.state.lock();
-        state.has_scout = false;
-        state.workers -= 1;
+    fn spawn_failed(&'static self) {
+        let mut state = self.lock();
+        state.is_searching = false;
+        state.threads -= 1;
         if !state.idle.is_empty() {
-            return self.call_scout(state);
+            return self.wake_worker(state);
         }
         let mut refused = Vec::new();
-        while state.workers == 0
+        while state.threads == 0
             && let Some((_, job)) = state.queue.pop()
         {
             refused.push(job);
         }
         drop(state);
-        for Job { work, gone, .. } in refused {
+        for Job { work, done, .. } in refused {
             catch(|| drop(work)).unwrap_or_else(discard_panic);
-            gone.raise();
+            done.set();
         }
     }
 
-    fn work(&'static self) {
-        let called = Signal::new();
-        let mut state = self.state.lock();
-        state.has_scout = false;
+    fn run_worker(&'static self) {
+        let woken = Flag::new();
+        let mut state = self.lock();
+        state.is_searching = false;
         loop {
-            let Some((_, Job { work, origin, gone })) = state.queue.pop() else {
-                match self.rest(state, &called) {
+            let next = if self.has_room(&state) { state.queue.pop() } else { None };
+            let Some((_, Job { work, origin, done })) = next else {
+                match self.idle(state, &woken) {
                     Some(again) => state = again,
                     None => return,
                 }
                 continue;
             };
             let key = state.running.insert(origin);
-            self.call_scout(state);
-            catch(work).unwrap_or_else(discard_panic);
-            state = self.state.lock();
+            self.wake_worker(state);
+            listen_to_waits(self, || catch(work).unwrap_or_else(discard_panic));
+            state = self.lock();
             let origin = state.running.remove(key);
-            // Being the scout stops the submitter's next job from calling a second worker.
-            let is_scout = !std::mem::replace(&mut state.has_scout, true);
+            // Searching already stops the submitter's next job from waking a second worker.
+            let is_searcher = !std::mem::replace(&mut state.is_searching, true);
             drop(state);
-            gone.raise();
+            done.set();
             // Not under the lock: the last reference to a runtime owns its user's hooks.
             catch(|| drop(origin)).unwrap_or_else(discard_panic);
-            state = self.state.lock();
-            state.has_scout &= !is_scout;
+            state = self.lock();
+            state.is_searching &= !is_searcher;
         }
     }
 
-    /// Waits to be called as the scout. `None` means that this worker has left the pool.
-    fn rest<'a>(
+    /// Waits to be woken for a job. `None` means that this worker has left the pool.
+    fn idle<'a>(
         &'a self,
-        mut state: SpinLockGuard<'a, State>,
-        called: &Arc<Signal>,
-    ) -> Option<SpinLockGuard<'a, State>> {
-        called.is_raised.store(false, Release);
-        state.idle.push_back(called.clone());
+        mut state: MutexGuard<'a, State>,
+        woken: &Arc<Flag>,
+    ) -> Option<MutexGuard<'a, State>> {
+        woken.is_set.store(false, Release);
+        state.idle.push_back(woken.clone());
         drop(state);
         let leave_at =
             if tls_guard::is_barred() { Moment::NEVER } else { Moment::after(KEEP_ALIVE) };
-        while !called.is_raised.load(Acquire) && !leave_at.has_passed() {
+        while !woken.is_set.load(Acquire) && !leave_at.has_passed() {
             park_shielded(WaitKind::Park.wait().until(leave_at));
         }
-        let mut state = self.state.lock();
-        if called.is_raised.load(Acquire) {
-            state.has_scout = false;
+        let mut state = self.lock();
+        if woken.is_set.load(Acquire) {
+            state.is_searching = false;
             return Some(state);
         }
-        state.idle.retain(|other| !Arc::ptr_eq(other, called));
-        state.workers -= 1;
+        state.idle.retain(|other| !Arc::ptr_eq(other, woken));
+        state.threads -= 1;
         None
+    }
+}
+
+impl WaitListener for Pool {
+    fn wait_begins(&'static self) {
+        let mut state = self.lock();
+        state.waiting += 1;
+        self.wake_worker(state);
+    }
+
+    /// The job goes on at once, even if that puts the pool over its limit for a while.
+    fn wait_ends(&'static self) {
+        self.lock().waiting -= 1;
     }
 }

@@ -33,6 +33,20 @@ pub struct Metrics {
     pub stack_bytes_reserved: u64,
     /// Each carrier that there is now.
     pub carriers: Vec<CarrierMetrics>,
+    /// The pool for [`blocking`](crate::blocking()) calls, which every runtime of the process shares.
+    pub blocking: BlockingMetrics,
+}
+
+/// The gauges of the pool for [`blocking`](crate::blocking()) calls and files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockingMetrics {
+    /// Its OS threads, busy or idle.
+    pub threads: usize,
+    /// Calls that have started and not returned.
+    pub running: usize,
+    /// Calls that wait for a thread.
+    pub queued: usize,
 }
 
 /// One carrier's share of the [`Metrics`].
@@ -73,6 +87,7 @@ impl RuntimeState {
             stacks: sum(&|remote| remote.progress.stacks.get()),
             stack_bytes_reserved: sum(&|remote| remote.progress.stack_bytes.get()),
             carriers,
+            blocking: BlockingMetrics::default(),
         }
     }
 }

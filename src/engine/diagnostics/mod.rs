@@ -13,6 +13,6 @@ mod text;
 pub(crate) use collect::register;
 pub(crate) use collect::{dump_all, dump_one};
 pub use dump::{ThreadDump, ThreadInfo, WaitInfo};
-pub use metrics::{CarrierMetrics, Metrics};
+pub use metrics::{BlockingMetrics, CarrierMetrics, Metrics};
 pub(crate) use pin::{PinReporter, Stall};
 pub(crate) use signal::dump_on_signal;

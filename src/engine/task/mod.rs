@@ -13,3 +13,4 @@ pub(crate) mod region;
 pub(crate) mod scope_data;
 pub(crate) mod scoped_values;
 pub(crate) mod spans;
+pub(super) mod wait_listener;

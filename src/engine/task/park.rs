@@ -15,6 +15,7 @@ use crate::engine::observe::status::{WaitKind, Waiting};
 use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
 use crate::engine::task::raw::RawJoinHandle;
 use crate::engine::task::spans;
+use crate::engine::task::wait_listener::announce_wait;
 use crate::engine::time::clock::Moment;
 use crate::error::{Cancelled, catch, discard_panic, while_suspended};
 use crate::shim::spin_micros;
@@ -326,6 +327,7 @@ impl Context {
     #[cold]
     fn block_os_thread(&self, blocker: &OsBlocker, wait: Wait<'_>) {
         self.deferred.prepare_to_wait();
+        let _announced = announce_wait();
         let remote_queue = &blocker.registration.remote_queue;
         let start = Moment::now();
         self.status().begin_wait(wait.waiting(start));
