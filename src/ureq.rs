@@ -25,7 +25,8 @@
 //! # Cancellation
 //!
 //! A call fails with [`Error::Io`], and its connection is closed. [`Error::into_io`] gives the
-//! error that a [socket](crate::net#cancellation) would. The agent's own timeouts give
+//! error that a [socket](crate::net#cancellation) would, and [`Cancelled::find`](crate::Cancelled::find)
+//! finds the cancellation in either. The agent's own timeouts give
 //! [`Error::Timeout`], as ever.
 
 use std::io::{self, ErrorKind, Read, Write};
@@ -112,26 +113,12 @@ impl<Tunnel: Transport> Connector<Tunnel> for Parking {
                            or call a stock agent inside `blocking`";
             return Err(io::Error::new(ErrorKind::Unsupported, message).into());
         }
-        let stream = Arc::new(within(details.timeout, || connect(details))?);
+        let stream = Arc::new(within(details.timeout, || TcpStream::connect(&details.addrs[..]))?);
         stream.set_nodelay(config.no_delay())?;
         (details.register_shutdown)(Arc::downgrade(&stream) as Weak<dyn ShutdownHandle>)?;
         let buffers = LazyBuffers::new(config.input_buffer_size(), config.output_buffer_size());
         Ok(Some(Either::B(Connection { stream, buffers })))
     }
-}
-
-/// Each address but the last gets half the time that is left, so a silent one does not use it all.
-fn connect(details: &ConnectionDetails<'_>) -> io::Result<TcpStream> {
-    let (mut share, mut addresses) = (*details.timeout.after, &details.addrs[..]);
-    while let [first, rest @ ..] = addresses
-        && !rest.is_empty()
-    {
-        (share, addresses) = (share / 2, rest);
-        if let Ok(stream) = TcpStream::connect_timeout(first, share) {
-            return Ok(stream);
-        }
-    }
-    TcpStream::connect(addresses)
 }
 
 #[derive(Debug)]

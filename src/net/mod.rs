@@ -30,10 +30,12 @@
 //! `TimedOut` for a deadline and `Other` otherwise. It encloses the [`Cancelled`](crate::Cancelled),
 //! which [`Error::from`](crate::Error) unwraps, so it can be told from a fault of the network.
 
-// Each module imports only from those listed before it, group by group.
+// Each module imports only from its own group and those listed before it.
 mod os;
 mod readiness;
 
+#[cfg(unix)]
+mod blocking_mode;
 mod poller;
 mod registrations;
 mod waits;
@@ -43,15 +45,17 @@ mod resolve;
 mod socket;
 mod stream;
 
+mod connect;
 mod tcp;
 mod udp;
 #[cfg(unix)]
 mod unix;
 
+pub use os::AsDescriptor;
 pub use pollable::Pollable;
 pub use readiness::Direction;
 pub use resolve::{ToSocketAddrs, lookup_host, with_resolver};
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;
 #[cfg(unix)]
-pub use unix::{UnixListener, UnixStream};
+pub use unix::{UnixDatagram, UnixListener, UnixStream};

@@ -11,13 +11,17 @@ pub(super) const POLLS_PER_CARRIER: bool = cfg!(unix);
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 #[cfg(unix)]
+pub use std::os::fd::AsFd as AsDescriptor;
+#[cfg(windows)]
+pub use std::os::windows::io::AsSocket as AsDescriptor;
+
+#[cfg(unix)]
 pub(super) use unix::*;
 #[cfg(windows)]
 pub(super) use windows::*;
 
 #[cfg(unix)]
 mod unix {
-    pub use std::os::fd::AsFd as AsDescriptor;
     use std::os::fd::{AsRawFd, RawFd};
 
     use mio::unix::SourceFd;
@@ -53,6 +57,47 @@ mod unix {
         }
     }
 
+    /// Whether `peer_addr` can be believed. Here it fails for as long as there is no connection.
+    pub(crate) fn may_be_connected(_: &std::net::TcpStream) -> io::Result<bool> {
+        Ok(true)
+    }
+
+    /// A file, and the access that it is open for. Duplicates of a descriptor have the same one.
+    pub(crate) type FileId = (libc::dev_t, libc::ino_t, libc::c_int);
+
+    #[allow(unsafe_code)]
+    pub(crate) fn file_id(fd: RawFd) -> io::Result<FileId> {
+        let mut status = std::mem::MaybeUninit::uninit();
+        // SAFETY: `fstat` writes only to `status`, and has filled it in if it succeeds.
+        let status = unsafe {
+            checked(libc::fstat(fd, status.as_mut_ptr()))?;
+            status.assume_init()
+        };
+        Ok((status.st_dev, status.st_ino, status_flags(fd)? & libc::O_ACCMODE))
+    }
+
+    /// Sets whether calls on `fd` fail instead of blocking, and says whether they did before.
+    #[allow(unsafe_code)]
+    pub(crate) fn replace_nonblocking(fd: RawFd, nonblocking: bool) -> io::Result<bool> {
+        let flags = status_flags(fd)?;
+        let was_nonblocking = flags & libc::O_NONBLOCK != 0;
+        if was_nonblocking != nonblocking {
+            // SAFETY: this command takes a number, and touches no memory.
+            checked(unsafe { libc::fcntl(fd, libc::F_SETFL, flags ^ libc::O_NONBLOCK) })?;
+        }
+        Ok(was_nonblocking)
+    }
+
+    #[allow(unsafe_code)]
+    fn status_flags(fd: RawFd) -> io::Result<libc::c_int> {
+        // SAFETY: this command takes no argument, and touches no memory.
+        checked(unsafe { libc::fcntl(fd, libc::F_GETFL) })
+    }
+
+    fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
+        if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    }
+
     /// std has no stable `peek` for Unix streams.
     #[allow(unsafe_code)]
     pub(crate) fn peek(socket: &impl AsRawFd, buffer: &mut [u8]) -> io::Result<usize> {
@@ -65,9 +110,10 @@ mod unix {
 
 #[cfg(windows)]
 mod windows {
-    pub use std::os::windows::io::AsSocket as AsDescriptor;
+    use std::os::windows::io::AsRawSocket;
 
     use mio::{Registry, Token};
+    use windows_sys::Win32::Networking::WinSock::{POLLWRNORM, WSAPOLLFD, WSAPoll};
 
     use super::*;
 
@@ -94,6 +140,19 @@ mod windows {
         pub(crate) fn remove(&mut self, registry: &Registry) -> io::Result<()> {
             registry.deregister(&mut self.0)
         }
+    }
+
+    /// Whether `peer_addr` can be believed. Here it may succeed while a connection is still being
+    /// made, so the socket must be writable first.
+    #[allow(unsafe_code)]
+    pub(crate) fn may_be_connected(stream: &std::net::TcpStream) -> io::Result<bool> {
+        let mut entry =
+            WSAPOLLFD { fd: stream.as_raw_socket() as _, events: POLLWRNORM, revents: 0 };
+        // SAFETY: the call is given one entry, which is valid until it returns.
+        if unsafe { WSAPoll(&raw mut entry, 1, 0) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(entry.revents & POLLWRNORM != 0)
     }
 }
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use socket2::SockRef;
 
+#[cfg(unix)]
+use super::blocking_mode::{RestoreBlocking, make_nonblocking};
 use super::os::AsDescriptor;
 use super::poller::Poller;
 use super::readiness::Direction;
@@ -36,23 +38,42 @@ use super::waits::{Call, Waits};
 /// A read or write that fails for it has moved no bytes, and the descriptor stays usable.
 #[doc(alias("AsyncFd", "SelectableChannel"))]
 pub struct Pollable<T> {
-    /// First, so that it leaves the pollers before the descriptor closes.
+    // The fields are dropped in this order, so the descriptor is closed last.
     waits: Waits,
+    #[cfg(unix)]
+    restore: Option<RestoreBlocking>,
     io: T,
 }
 
 impl<T: AsDescriptor> Pollable<T> {
     /// Wraps `io`, and makes it non-blocking. Duplicates of a descriptor share that mode, even in
-    /// other processes.
+    /// other processes, so it is restored when the last `Pollable` of them is dropped. Windows cannot
+    /// tell a socket's mode, and there it stays non-blocking.
     pub fn new(io: T) -> io::Result<Self> {
-        SockRef::from(&io).set_nonblocking(true)?;
-        Self::of_nonblocking(io)
+        let mut pollable = Self::of_nonblocking(io)?;
+        pollable.make_nonblocking()?;
+        Ok(pollable)
+    }
+
+    #[cfg(unix)]
+    fn make_nonblocking(&mut self) -> io::Result<()> {
+        make_nonblocking(&self.io).map(|restore| self.restore = restore)
+    }
+
+    #[cfg(windows)]
+    fn make_nonblocking(&mut self) -> io::Result<()> {
+        SockRef::from(&self.io).set_nonblocking(true)
     }
 
     pub(super) fn of_nonblocking(io: T) -> io::Result<Self> {
         // Started now, so that no later wait fails for want of a descriptor.
         Poller::shared()?;
-        Ok(Self { waits: Waits::default(), io })
+        Ok(Self {
+            waits: Waits::default(),
+            #[cfg(unix)]
+            restore: None,
+            io,
+        })
     }
 
     /// What it wraps, whose own calls fail with `WouldBlock` where they would wait.
@@ -94,14 +115,14 @@ impl<T: AsDescriptor> Pollable<T> {
         self.waits.poll(&self.io, direction, context.waker(), call)
     }
 
-    /// Like `wait_io`, but gives `WouldBlock` once it has waited for `patience`.
+    /// Like `wait_io`, but gives `WouldBlock` once it has waited for `limit`.
     pub(super) fn run<R>(
         &self,
         kind: Call<impl Fn(&R) -> bool>,
-        patience: impl Fn() -> Option<Duration>,
+        limit: impl Fn() -> Option<Duration>,
         mut call: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        self.waits.run(&mut &self.io, kind, patience, |io| call(io))
+        self.waits.run(&mut &self.io, kind, limit, |io| call(io))
     }
 
     fn run_mut<R>(

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV
 use std::panic::Location;
 use std::sync::Arc;
 
-use self::sealed::{Sealed, Target};
+use self::private::Target;
 use crate::blocking::look_up;
 use crate::lowlevel::checkpoint;
 use crate::{ScopedValue, check_cancelled};
@@ -16,10 +16,12 @@ static RESOLVER: ScopedValue<Resolver> = ScopedValue::new();
 
 /// An address, a list of them, or a name and a port: all that [`std::net::ToSocketAddrs`] takes.
 ///
-/// It is sealed, because std's trait would look names up on the carrier.
-pub trait ToSocketAddrs: Sealed {}
-
-impl<T: Sealed + ?Sized> ToSocketAddrs for T {}
+/// It stands in for std's trait, which would look names up on the carrier. Only loomlet can
+/// implement it.
+pub trait ToSocketAddrs {
+    #[doc(hidden)]
+    fn __target(&self) -> io::Result<Target<'_>>;
+}
 
 /// The addresses that `address` stands for. Only a name needs a lookup, which runs on a pool of 64
 /// OS threads that do nothing else.
@@ -37,7 +39,7 @@ impl<T: Sealed + ?Sized> ToSocketAddrs for T {}
 #[doc(alias("getAllByName", "to_socket_addrs", "resolve"))]
 pub fn lookup_host(address: impl ToSocketAddrs) -> io::Result<impl Iterator<Item = SocketAddr>> {
     checkpoint()?;
-    let (one, many) = match address.target()? {
+    let (one, many) = match address.__target()? {
         Target::One(address) => (Some(address), Vec::new()),
         Target::Many(addresses) => (None, addresses.to_vec()),
         Target::Name(host, port) => {
@@ -94,7 +96,7 @@ pub(super) fn no_address() -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, "there is no address to use")
 }
 
-mod sealed {
+mod private {
     use super::*;
 
     pub enum Target<'a> {
@@ -103,14 +105,10 @@ mod sealed {
         Name(&'a str, u16),
     }
 
-    pub trait Sealed {
-        fn target(&self) -> io::Result<Target<'_>>;
-    }
-
     macro_rules! targets {
         ($($($type:ty),+ => |$this:ident| $target:expr;)*) => {$($(
-            impl Sealed for $type {
-                fn target(&self) -> io::Result<Target<'_>> {
+            impl ToSocketAddrs for $type {
+                fn __target(&self) -> io::Result<Target<'_>> {
                     let $this = self;
                     $target
                 }
@@ -128,9 +126,9 @@ mod sealed {
         str, String => |text| parse(text);
     }
 
-    impl<T: Sealed + ?Sized> Sealed for &T {
-        fn target(&self) -> io::Result<Target<'_>> {
-            (**self).target()
+    impl<T: ToSocketAddrs + ?Sized> ToSocketAddrs for &T {
+        fn __target(&self) -> io::Result<Target<'_>> {
+            (**self).__target()
         }
     }
 

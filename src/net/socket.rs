@@ -41,7 +41,9 @@ impl<T: AsDescriptor> Socket<T> {
         let socket = SockRef::from(&io);
         let timeouts = [socket.read_timeout()?, socket.write_timeout()?];
         let mode = SpinLock::new(Mode { timeouts, is_nonblocking: false });
-        Ok(Arc::new(Self { pollable: Pollable::new(io)?, mode }))
+        // Never restored: a process that takes over a listener relies on the mode that it found.
+        socket.set_nonblocking(true)?;
+        Ok(Arc::new(Self { pollable: Pollable::of_nonblocking(io)?, mode }))
     }
 
     pub(super) fn into_std(self: Arc<Self>) -> io::Result<T> {
@@ -76,20 +78,22 @@ impl<T: AsDescriptor> Socket<T> {
         call: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
         let direction = kind.direction;
-        let patience = || {
-            let mode = self.mode.lock();
-            if mode.is_nonblocking {
-                Some(Duration::ZERO)
-            } else {
-                mode.timeouts[direction as usize]
-            }
-        };
-        self.pollable.run(kind, patience, call).map_err(|error| {
-            if error.kind() == ErrorKind::WouldBlock && !self.mode.lock().is_nonblocking {
-                return io::Error::new(TIMED_OUT, "the socket's timeout passed");
-            }
-            error
-        })
+        let result = self.pollable.run(kind, || self.limit(direction), call);
+        result.map_err(|error| self.name_timeout(error))
+    }
+
+    /// How long a call may wait.
+    pub(super) fn limit(&self, direction: Direction) -> Option<Duration> {
+        let mode = self.mode.lock();
+        if mode.is_nonblocking { Some(Duration::ZERO) } else { mode.timeouts[direction as usize] }
+    }
+
+    /// Turns the `WouldBlock` of a call that has reached its limit into the error that std gives.
+    pub(super) fn name_timeout(&self, error: io::Error) -> io::Error {
+        if error.kind() == ErrorKind::WouldBlock && !self.mode.lock().is_nonblocking {
+            return io::Error::new(TIMED_OUT, "the socket's timeout passed");
+        }
+        error
     }
 }
 

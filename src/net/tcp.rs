@@ -3,15 +3,17 @@
 use std::io::{self, ErrorKind};
 use std::net::{self as os_net, Shutdown, SocketAddr};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use socket2::{Domain, Type};
 
 use super::readiness::Direction;
-use super::resolve::{ToSocketAddrs, first_that_works};
+use super::resolve::{ToSocketAddrs, first_that_works, lookup_host};
 use super::socket::{Socket, forward, socket};
 use super::stream::{listener, stream};
 use super::waits::Call;
+use super::{connect, os};
 use crate::lowlevel::checkpoint;
 
 /// A TCP server's socket, like [`std::net::TcpListener`]. The [module](super) has an example.
@@ -61,12 +63,16 @@ stream!(TcpStream, short_read_drains: true);
 impl TcpStream {
     /// Connects to the first address that answers.
     ///
+    /// Addresses are tried in order. The next attempt starts as soon as one fails, or else after
+    /// 250 ms, or sooner if it would otherwise miss its share of the caller's deadline. Earlier
+    /// attempts go on meanwhile. If all fail, the error is that of the last to fail.
+    ///
     /// # Cancellation
     ///
-    /// Gives up the lookup or the attempt, and tries no further address.
+    /// Gives up the lookup or the attempts, and tries no further address.
     #[track_caller]
     pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
-        first_that_works(address, |address| Self::connect_timeout(&address, Duration::MAX))
+        connect::to_any(&lookup_host(address)?.collect::<Vec<_>>())
     }
 
     /// Connects, or fails with `TimedOut` after `limit`. As in std, zero is refused.
@@ -79,11 +85,19 @@ impl TcpStream {
             return Err(io::Error::new(ErrorKind::InvalidInput, "a timeout must be above zero"));
         }
         checkpoint()?;
-        let socket = Socket::new(mio::net::TcpStream::connect(*address)?)?;
+        let Self(socket) = Self::start_connecting(address)?;
         match socket.pollable.run(Call::plain(Direction::Write), || Some(limit), is_connected) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Err(ErrorKind::TimedOut.into()),
             connected => connected.map(|()| Self(socket)),
         }
+    }
+
+    pub(super) fn start_connecting(address: &SocketAddr) -> io::Result<Self> {
+        Socket::new(mio::net::TcpStream::connect(*address)?).map(Self)
+    }
+
+    pub(super) fn poll_connected(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.pollable().poll_io(context, Direction::Write, is_connected)
     }
 
     /// Waits for bytes, and copies them without taking them.
@@ -106,12 +120,18 @@ impl TcpStream {
     }
 }
 
-/// A connection in progress has neither a peer nor an error.
+/// Gives `WouldBlock` while the connection is being made. The checks are in the order that mio asks.
 fn is_connected(stream: &os_net::TcpStream) -> io::Result<()> {
-    let Err(no_peer) = stream.peer_addr() else { return Ok(()) };
-    Err(match stream.take_error()? {
-        Some(failure) => failure,
-        None if no_peer.kind() == ErrorKind::NotConnected => ErrorKind::WouldBlock.into(),
-        None => no_peer,
-    })
+    let may_be_connected = os::may_be_connected(stream)?;
+    if let Some(failure) = stream.take_error()? {
+        return Err(failure);
+    }
+    match stream.peer_addr() {
+        Ok(_) if may_be_connected => Ok(()),
+        Err(error) if may_be_connected && error.kind() != ErrorKind::NotConnected => {
+            // It failed just now, and macOS then calls the socket invalid.
+            Err(stream.take_error()?.unwrap_or(error))
+        }
+        _ => Err(ErrorKind::WouldBlock.into()),
+    }
 }

@@ -221,13 +221,45 @@ macro_rules! suite {
                 assert_eq!(near.write(b"x").unwrap_err().kind(), BrokenPipe);
             });
         }
+
+        #[test]
+        #[cfg(unix)]
+        fn unix_datagrams_keep_their_bounds_and_senders() {
+            run(|| {
+                let paths = [(); 2].map(|()| crate::common::TempPath::new());
+                let [near, far] = paths.each_ref().map(|path| UnixDatagram::bind(&**path).unwrap());
+                near.connect(&*paths[1]).unwrap();
+                let sender = spawn(move || near.send(b"one").and(near.send(b"")).unwrap());
+                let (count, from) = far.recv_from(&mut [0; 8]).unwrap();
+                assert_eq!((count, from.as_pathname()), (3, Some(&*paths[0])));
+                assert_eq!(far.recv(&mut [0; 8]).unwrap(), 0);
+                sender.join().unwrap();
+            });
+        }
+
+        #[test]
+        #[cfg(target_os = "linux")]
+        fn sending_to_a_full_unix_socket_waits_for_room() {
+            run(|| {
+                let path = crate::common::TempPath::new();
+                let receiver = UnixDatagram::bind(&*path).unwrap();
+                let sender = UnixDatagram::unbound().unwrap();
+                sender.set_write_timeout(Some(MILLI)).unwrap();
+                let mut sends = std::iter::repeat_with(|| sender.send_to(b"x", &*path));
+                assert_eq!(sends.find_map(Result::err).unwrap().kind(), TIMEOUT);
+                sender.set_write_timeout(None).unwrap();
+                let reader = spawn(move || while receiver.recv(&mut [0; 8]).unwrap() == 1 {});
+                assert_eq!(sender.send_to(b"last", &*path).unwrap(), 4);
+                reader.join().unwrap();
+            });
+        }
     };
 }
 
 mod of_std {
     use std::net::{TcpListener, TcpStream, UdpSocket};
     #[cfg(unix)]
-    use std::os::unix::net::{UnixListener, UnixStream};
+    use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
     use std::thread::spawn;
 
     fn run(test: fn()) {
