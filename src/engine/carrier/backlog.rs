@@ -87,6 +87,13 @@ impl<T: Sibling> Backlog<T> {
         self.front.pop_front()
     }
 
+    /// Pops the next thread if it has this sibling key.
+    #[inline]
+    pub(crate) fn pop_sibling(&mut self, key: u64) -> Option<T> {
+        self.order_children();
+        if self.front.front()?.sibling_key() == key { self.pop() } else { None }
+    }
+
     /// Called once a time slice: sends the front batch to the back, if it is a large one.
     pub(crate) fn end_slice(&mut self) {
         if self.taken < FEW || self.front.is_empty() {

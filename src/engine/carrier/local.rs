@@ -163,14 +163,23 @@ impl Carrier {
     }
 
     /// The thread for a stack that has just come free to run, if it is an unstarted one's turn.
+    ///
+    /// Until the next maintenance, siblings that never waited follow each other out of turn. An owner
+    /// that joins them in order would otherwise be resumed after each.
     #[inline]
-    pub(crate) fn successor(&self) -> Option<Runnable> {
-        let source =
-            self.shares.choose(ReadyQueue::with(|started| self.waiting_sources(started)))?;
-        if matches!(source, Source::Woken | Source::Yielded) || !self.begin_tick() {
-            return None;
-        }
-        let task = self.take_unstarted(source)?;
+    pub(crate) fn successor(&self, ended_sibling_key: u64) -> Option<Runnable> {
+        let waiting = ReadyQueue::with(|started| self.waiting_sources(started));
+        let task = match self.shares.choose(waiting)? {
+            Source::Woken | Source::Yielded => {
+                let may_follow = self.source.get() == Source::Local && self.remote.local_len() > 0;
+                if !may_follow || !self.begin_tick() {
+                    return None;
+                }
+                self.place(self.remote.with_local(|it| it.threads.pop_sibling(ended_sibling_key))?)?
+            }
+            source if self.begin_tick() => self.take_unstarted(source)?,
+            _ => return None,
+        };
         if task.stack_size().is_some() {
             self.push_assigned(task);
             return None;

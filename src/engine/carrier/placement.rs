@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::local::Carrier;
-use super::remote::Remote;
+use super::remote::{Offer, Remote};
 use crate::engine::task::raw::{Origin, Runnable};
 use crate::engine::tuning::{FEW, MANY, WORTH_A_WAKE_UP};
 
@@ -64,8 +64,14 @@ impl Carrier {
         if !profile.waits() || task.origin.sibling_key == Origin::NO_SIBLINGS {
             return Some(task);
         }
-        // Among very many, an even count of threads is as good as taking turns, and cheaper.
-        let target = if profile.cost() >= WORTH_A_WAKE_UP && self.remote.local_len() < MANY {
+        // A long backlog lasts until thieves have come, and they move threads more cheaply.
+        if self.remote.local_len() >= MANY {
+            if self.remote.raise_offer(Offer::Behind) {
+                self.runtime.wake_idle_carrier();
+            }
+            return Some(task);
+        }
+        let target = if profile.cost() >= WORTH_A_WAKE_UP {
             self.after_last_sibling(&task)
         } else if self.remote.live() > FEW as u64 && task.is_one_of(FEW) {
             self.emptier_carrier()

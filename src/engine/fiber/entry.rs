@@ -41,11 +41,12 @@ pub(crate) fn new(stack: Stack, usage: Use, slot: u32, first: Runnable) -> Fiber
             let status = unsafe { status.as_ref() };
             let mut next = Some(first);
             while let Some(task) = next {
+                let sibling_key = task.origin.sibling_key;
                 run_thread(carrier, task, FiberInfo { yielder, status, slot, bounds, usage });
                 if usage != Use::Default {
                     return status.vacate();
                 }
-                next = carrier.successor();
+                next = carrier.successor(sibling_key);
                 if next.is_none() {
                     status.vacate();
                     next = carrier.fiber_cache.wait(slot, || _ = yielder.suspend(Suspend::CACHED));
