@@ -86,7 +86,7 @@ pub(crate) struct DumpSignal {
 
 impl DumpSignal {
     /// This is the operator's to set, so every runtime reads it.
-    fn from_environment() -> Result<Option<Self>, InvalidSetting> {
+    pub(crate) fn from_environment() -> Result<Option<Self>, InvalidSetting> {
         let parse = |name, text: &str| {
             Signal::parse(text).ok_or_else(|| InvalidSetting::new(name, text, Signal::CHOICES))
         };

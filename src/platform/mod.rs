@@ -3,7 +3,9 @@
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 compile_error!("loomlet supports Linux, macOS and Windows");
 
+mod before_main;
 mod bounds;
+mod os_mutex;
 mod thread;
 mod walk;
 
@@ -11,6 +13,7 @@ mod walk;
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod os;
 
+pub(crate) use before_main::before_main;
 pub(crate) use bounds::Bounds;
 pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos, sharpen_timers};
 pub(crate) use os::footprint::memory_share;
@@ -18,5 +21,6 @@ pub(crate) use os::overflow::{SignalStack, on_fault, write_and_abort};
 pub(crate) use os::probe::Probe;
 pub(crate) use os::signal::Signal;
 pub(crate) use os::stack::{Stack, StackId, StackPool};
+pub(crate) use os_mutex::OsMutex;
 pub(crate) use thread::start_thread;
-pub(crate) use walk::walk_stack;
+pub(crate) use walk::{on_new_stack, walk_stack};

@@ -19,6 +19,8 @@ mod future;
 mod hosts;
 mod locks;
 mod never_switches;
+#[cfg(feature = "backtrace")]
+mod observing;
 mod per_thread;
 mod policies;
 mod runtimes;

@@ -1,4 +1,9 @@
-//! Taking a dump: reading every thread's record, and asking its host for its stack.
+//! Taking a dump, in three passes: read every thread's status, ask the threads for their stacks and
+//! for what they wait on, and read the statuses again.
+//!
+//! A thread is *steady* if both readings show the same wait, and it answered in between that it was
+//! parked. A steady thread can have released no lock and cannot have ended while the others were
+//! answering. So a cycle among steady threads existed at one instant, and is a real deadlock.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
@@ -6,105 +11,118 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::deadlock;
 use super::dump::{ThreadDump, ThreadInfo, WaitInfo};
-use super::symbols::Symbols;
 use crate::engine::carrier::remote::Remote;
 use crate::engine::carrier::runtime_state::RuntimeState;
-use crate::engine::observe::stack_request::{Request, Sample};
-use crate::engine::observe::status::{Status, WaitKind};
+use crate::engine::observe::stack_request::{Answer, Request, Trace};
+use crate::engine::observe::status::{Status, StatusTable, WaitKind};
+use crate::engine::observe::symbols::Symbols;
+use crate::engine::task::context::Context;
 use crate::engine::task::executor_tag::ExecutorTag;
 use crate::engine::task::park::{park_shielded, yield_now};
 use crate::engine::time::clock::{self, Moment};
 use crate::engine::wake::os_threads::OsThreadEntry;
-use crate::shim::SpinLock;
+use crate::platform::OsMutex;
 
-/// Hosts that have all been silent for this long are taken to be stuck.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// If no answer has come for this long, the carriers that still owe some are taken to be stuck.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(100);
 
-static POOLS: SpinLock<Vec<Weak<RuntimeState>>> = SpinLock::new(Vec::new());
+static RUNTIMES: OsMutex<Vec<Weak<RuntimeState>>> = OsMutex::new(Vec::new());
 
 /// Includes a runtime in dumps of the whole process.
-pub(crate) fn register(pool: &Arc<RuntimeState>) {
-    let mut pools = POOLS.lock();
-    pools.retain(|pool| pool.strong_count() > 0);
-    pools.push(Arc::downgrade(pool));
+pub(crate) fn register(runtime: &Arc<RuntimeState>) {
+    let mut runtimes = RUNTIMES.lock();
+    runtimes.retain(|runtime| runtime.strong_count() > 0);
+    runtimes.push(Arc::downgrade(runtime));
 }
 
 pub(crate) fn dump_all() -> ThreadDump {
-    let pools = POOLS.lock().clone();
-    let pools: Vec<_> = pools.iter().filter_map(Weak::upgrade).collect();
-    collect(&pools, true)
+    let runtimes = RUNTIMES.lock().clone();
+    let runtimes: Vec<_> = runtimes.iter().filter_map(Weak::upgrade).collect();
+    collect(&runtimes, true)
 }
 
 /// One runtime's threads, and the OS threads that own their scopes.
-pub(crate) fn dump_one(pool: &Arc<RuntimeState>) -> ThreadDump {
-    collect(std::slice::from_ref(pool), false)
+pub(crate) fn dump_one(runtime: &Arc<RuntimeState>) -> ThreadDump {
+    collect(std::slice::from_ref(runtime), false)
 }
 
-/// A host whose threads go in the dump.
+/// An OS thread whose threads go in the dump: a carrier, or a plain OS thread that uses loomlet.
 struct Source<'a> {
     os_thread: &'static OsThreadEntry,
     remote: Option<&'a Remote>,
+    statuses: StatusTable,
     request: Arc<Request>,
-    threads: Vec<Seen>,
+    threads: Vec<Reading>,
 }
 
-struct Seen {
+/// What is known of one thread so far.
+struct Reading {
     info: ThreadInfo,
     slot: u32,
-    waiting_since: Option<Moment>,
+    wait_number: Option<u32>,
+    trace: Option<Trace>,
+    is_steady: bool,
 }
 
-fn collect(pools: &[Arc<RuntimeState>], all_os_waiters: bool) -> ThreadDump {
-    let (time, unstarted) = (SystemTime::now(), pools.iter().map(|pool| pool.backlog()).sum());
-    let remotes = pools.iter().flat_map(|pool| pool.remotes());
-    let mut sources: Vec<_> = remotes
-        .filter_map(|remote| Some(Source::read(remote.os_thread()?, Some(remote))))
-        .collect();
-    let owners: HashSet<_> = sources
-        .iter()
-        .flat_map(|source| &source.threads)
-        .filter_map(|seen| seen.info.owner)
-        .collect();
-    let is_wanted =
-        |os: &ThreadInfo| owners.contains(&os.id) || (all_os_waiters && os.wait.is_some());
-    let is_os = |os_thread: &&OsThreadEntry| {
-        os_thread
-            .statuses
-            .lock()
-            .get(0)
-            .and_then(Status::identity)
-            .is_some_and(|it| it.site.is_none())
-    };
-    let os_threads =
-        OsThreadEntry::all().filter(is_os).map(|os_thread| Source::read(os_thread, None));
-    sources.extend(
-        os_threads.filter(|source| source.threads.iter().any(|seen| is_wanted(&seen.info))),
-    );
+fn collect(runtimes: &[Arc<RuntimeState>], all_os_waiters: bool) -> ThreadDump {
+    let time = SystemTime::now();
+    let unstarted = runtimes.iter().map(|runtime| runtime.backlog()).sum();
+    let mut sources = read_sources(runtimes, all_os_waiters);
 
-    let asked: Vec<_> = sources.iter().filter(|source| source.ask()).collect();
+    let asked: Vec<_> = sources.iter().filter_map(Source::ask).collect();
     await_answers(&asked);
+    // Every answer is taken before any status is read again.
+    let answers: Vec<_> = sources.iter().map(|source| source.request.take_answers()).collect();
+    sources.iter_mut().zip(answers).for_each(|(source, answers)| source.read_again(answers));
 
-    let (mut symbols, mut threads, mut steady) = (Symbols::default(), Vec::new(), HashSet::new());
-    for source in sources {
-        source.conclude(&mut symbols, &mut threads, &mut steady);
-    }
+    let mut readings: Vec<_> = sources.into_iter().flat_map(|source| source.threads).collect();
+    Context::with(|context| context.on_spare_stack(|| look_up_stacks(&mut readings)));
+    let steady = readings.iter().filter(|it| it.is_steady).map(|it| it.info.id).collect();
+    let mut threads: Vec<_> = readings.into_iter().map(|reading| reading.info).collect();
     threads.sort_by_key(|thread| thread.id);
     ThreadDump { time, unstarted, deadlocks: deadlock::find(&threads, &steady), threads }
 }
 
-fn await_answers(sources: &[&Source<'_>]) {
-    let (mut heard, mut last_news) = (0, Instant::now());
-    while sources.iter().any(|source| !source.request.0.lock().is_complete)
-        && last_news.elapsed() < PATIENCE
-    {
+fn read_sources(runtimes: &[Arc<RuntimeState>], all_os_waiters: bool) -> Vec<Source<'_>> {
+    let remotes = runtimes.iter().flat_map(|runtime| runtime.remotes());
+    let mut sources: Vec<_> = remotes
+        .filter_map(|remote| Some(Source::read(remote.os_thread()?, Some(remote))))
+        .collect();
+    let virtual_threads = sources.iter().flat_map(|source| &source.threads);
+    let owners: HashSet<_> = virtual_threads.filter_map(|it| it.info.owner).collect();
+
+    let is_plain = |os_thread: &&OsThreadEntry| {
+        let first = os_thread.statuses.lock().get(0).and_then(Status::identity);
+        first.is_some_and(|it| it.site.is_none())
+    };
+    let is_wanted = |Reading { info, .. }: &Reading| {
+        owners.contains(&info.id) || (all_os_waiters && info.wait.is_some())
+    };
+    let plain = OsThreadEntry::all().filter(is_plain).map(|it| Source::read(it, None));
+    sources.extend(plain.filter(|source| source.threads.iter().any(is_wanted)));
+    sources
+}
+
+fn await_answers(requests: &[&Request]) {
+    let (mut answered, mut last_answer) = (0, Instant::now());
+    while !requests.iter().all(|it| it.is_finished()) && last_answer.elapsed() < ANSWER_TIMEOUT {
         if clock::is_simulated() {
             _ = yield_now();
         } else {
             park_shielded(WaitKind::Sleep.wait().until(Moment::after(Duration::from_millis(1))));
         }
-        let count = sources.iter().map(|source| source.request.0.lock().samples.len()).sum();
-        if std::mem::replace(&mut heard, count) != count {
-            last_news = Instant::now();
+        let count = requests.iter().map(|request| request.answer_count()).sum();
+        if std::mem::replace(&mut answered, count) != count {
+            last_answer = Instant::now();
+        }
+    }
+}
+
+fn look_up_stacks(readings: &mut [Reading]) {
+    let mut symbols = Symbols::default();
+    for reading in readings {
+        if let Some(trace) = &reading.trace {
+            reading.info.stack = symbols.stack(trace);
         }
     }
 }
@@ -114,8 +132,10 @@ impl<'a> Source<'a> {
         let statuses = os_thread.statuses.lock().clone();
         let now = remote.and_then(|remote| remote.virtual_now()).unwrap_or_else(Moment::now);
         let running = remote.map(|remote| remote.progress.activity().running);
+        let is_held = remote.is_some_and(|remote| remote.held.load().is_some());
         let no_stack: Arc<[String]> = Arc::default();
         let read = |(status, slot): (&Status, u32)| {
+            let wait_number = status.wait_number();
             let (identity, names, waiting) = (status.identity()?, status.names(), status.waiting());
             let owner = Some(identity.owner).filter(|&owner| owner != 0);
             let scope_name = names.scope.or_else(|| ExecutorTag::name_of(identity.sibling_key));
@@ -124,7 +144,7 @@ impl<'a> Source<'a> {
                 name: names.thread,
                 site: identity.site,
                 carrier: remote.map(|remote| remote.index),
-                is_running: waiting.is_none()
+                is_running: (waiting.is_none() || is_held)
                     && running.is_none_or(|running| running == Some(slot)),
                 wait: waiting.map(|waiting| WaitInfo {
                     kind: waiting.kind,
@@ -137,60 +157,43 @@ impl<'a> Source<'a> {
                 owner,
                 stack: no_stack.clone(),
             };
-            Some(Seen { info, slot, waiting_since: waiting.map(|waiting| waiting.since) })
+            Some(Reading { info, slot, wait_number, trace: None, is_steady: false })
         };
-        Self {
-            os_thread,
-            remote,
-            request: Arc::default(),
-            threads: statuses.iter().zip(0..).filter_map(read).collect(),
-        }
+        let threads = statuses.iter().zip(0..).filter_map(read).collect();
+        Self { os_thread, remote, statuses, request: Arc::default(), threads }
     }
 
-    /// Asks for stacks, unless this is an OS thread that is outside loomlet.
-    fn ask(&self) -> bool {
+    /// Asks for stacks, unless this is a plain OS thread that is outside loomlet's waits.
+    fn ask(&self) -> Option<&Request> {
         let can_answer =
-            self.remote.is_some() || self.threads.iter().any(|seen| seen.info.wait.is_some());
-        if can_answer {
+            self.remote.is_some() || self.threads.iter().any(|it| it.info.wait.is_some());
+        can_answer.then(|| {
             self.os_thread.requests.add(self.request.clone());
             self.os_thread.remote_queue.notify();
-        }
-        can_answer
+            &*self.request
+        })
     }
 
-    /// Adds its threads, and notes as `steady` those that were in one wait throughout.
-    fn conclude(
-        self,
-        symbols: &mut Symbols,
-        threads: &mut Vec<ThreadInfo>,
-        steady: &mut HashSet<u64>,
-    ) {
-        let samples = std::mem::take(&mut self.request.0.lock().samples);
-        let samples: HashMap<u64, Sample> =
-            samples.into_iter().map(|sample| (sample.thread, sample)).collect();
-        let statuses = self.os_thread.statuses.lock().clone();
-        for Seen { mut info, slot, waiting_since } in self.threads {
-            let status = statuses
-                .get(slot)
-                .filter(|status| status.identity().is_some_and(|it| it.id == info.id));
-            let sample = samples.get(&info.id);
-            if let Some(sample) = sample {
-                info.stack = symbols.stack(&sample.trace);
-                info.wait = info.wait.filter(|_| sample.is_parked);
-            } else if status.is_some()
-                && let Some(trace) = self.remote.and_then(|remote| remote.backtrace_of(slot))
+    fn read_again(&mut self, mut answers: HashMap<u64, Answer>) {
+        for reading @ &mut Reading { slot, wait_number, .. } in &mut self.threads {
+            let (info, status) = (&mut reading.info, self.statuses.get(slot));
+            let status = status.filter(|it| it.identity().is_some_and(|it| it.id == info.id));
+            let Some(Answer { sample, is_parked }) = answers.remove(&info.id) else {
+                let trace = status.and(self.remote).and_then(|remote| remote.backtrace_of(slot));
+                reading.trace = trace.map(Trace::from);
+                continue;
+            };
+            reading.trace = Some(sample.trace);
+            info.wait = info.wait.filter(|_| is_parked);
+            if let Some(wait) = &mut info.wait
+                && wait_number.is_some()
+                && wait_number == status.and_then(Status::wait_number)
             {
-                info.stack = symbols.stack(&trace);
+                // A lock names its waiter from when it is handed over until that thread runs.
+                let is_handed_over = wait.kind == WaitKind::Lock && sample.on_thread == info.id;
+                wait.on = Some(sample.on_thread).filter(|&id| id != 0 && !is_handed_over);
+                reading.is_steady = true;
             }
-            let still = status
-                .and_then(Status::waiting)
-                .filter(|waiting| Some(waiting.since) == waiting_since);
-            if let Some((wait, waiting)) = info.wait.as_mut().zip(still) {
-                // A lock may have changed hands since the wait began.
-                wait.on = Some(waiting.on_thread).filter(|&id| id != 0);
-                steady.insert(info.id);
-            }
-            threads.push(info);
         }
     }
 }

@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 use crate::engine::observe::status::WaitKind;
 
 /// Every thread and what it is doing. Print it for a tree of scopes in which threads with the same
-/// stack are folded together, or call [`to_json`](Self::to_json).
+/// stack are folded together, or call [`to_json`](Self::to_json). Printing folds the frames of
+/// libraries too; `{:#}` shows every frame.
 ///
 /// Threads are sampled one at a time while the program runs, so it is not a single instant.
 #[derive(Clone, Debug)]
@@ -21,7 +22,7 @@ pub struct ThreadDump {
     /// How many virtual threads are queued and have not started.
     pub unstarted: usize,
     /// Each is the ids of some threads that wait, with no deadline, each for the next and the last
-    /// for the first.
+    /// for the first. Only a cancel can end such waits.
     pub deadlocks: Vec<Vec<u64>>,
 }
 
@@ -37,7 +38,8 @@ pub struct ThreadInfo {
     pub site: Option<&'static Location<'static>>,
     /// The index of its carrier, within its runtime. OS threads have none.
     pub carrier: Option<usize>,
-    /// Whether it is on its carrier, or for an OS thread, outside any of loomlet's waits.
+    /// Whether it is on its carrier, or for an OS thread, outside any of loomlet's waits. A virtual
+    /// thread that also has a `wait` [holds its carrier](crate::thread::hold_carrier).
     pub is_running: bool,
     /// What it waits for, if it is parked.
     pub wait: Option<WaitInfo>,
@@ -47,7 +49,8 @@ pub struct ThreadInfo {
     pub scope_name: Option<Arc<str>>,
     /// The id of the thread that owns its scope.
     pub owner: Option<u64>,
-    /// Its frames, innermost first. A thread that is suspended on a stuck carrier cannot show any.
+    /// Its frames, innermost first. There are none without the `backtrace` feature, for a thread that
+    /// is computing, or for the others on a stuck carrier.
     pub stack: Arc<[String]>,
 }
 

@@ -5,9 +5,10 @@ mod deadlock;
 mod dump;
 mod json;
 mod metrics;
+#[cfg(not(loomlet_loom))]
+mod panic_hook;
 mod pin;
 mod signal;
-mod symbols;
 mod text;
 
 pub(crate) use collect::register;
@@ -16,3 +17,7 @@ pub use dump::{ThreadDump, ThreadInfo, WaitInfo};
 pub use metrics::{BlockingMetrics, CarrierMetrics, Metrics};
 pub(crate) use pin::{PinReporter, Stall};
 pub(crate) use signal::dump_on_signal;
+
+// The models have no real threads for a hook to name.
+#[cfg(not(loomlet_loom))]
+crate::platform::before_main!(panic_hook::install);

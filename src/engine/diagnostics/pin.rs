@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::symbols::Symbols;
 use crate::engine::carrier::remote::Remote;
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::config::TracePinned;
 use crate::engine::observe::pin_event::{HoldCause, PinEvent};
 use crate::engine::observe::status::{Site, Status, WaitKind};
+use crate::engine::observe::symbols::Symbols;
 use crate::engine::time::clock::Moment;
 use crate::engine::tuning::STUCK_AFTER;
 

@@ -3,15 +3,29 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use once_cell::sync::OnceCell;
-
 use super::collect::dump_all;
 use crate::engine::config::DumpSignal;
+use crate::platform::{OsMutex, before_main};
+
+before_main!(catch_signal);
+
+/// Keeps the signal from ending a process that has not started a runtime yet. An invalid setting is
+/// reported when one starts.
+fn catch_signal() {
+    if let Ok(Some(DumpSignal { signal, .. })) = DumpSignal::from_environment() {
+        signal.catch();
+    }
+}
 
 /// Starts listening, if no runtime has yet.
 pub(crate) fn dump_on_signal(DumpSignal { signal, file }: DumpSignal) -> io::Result<()> {
-    static LISTENING: OnceCell<()> = OnceCell::new();
-    LISTENING.get_or_try_init(|| signal.listen(move || write_dump(file.as_deref()))).copied()
+    static IS_LISTENING: OsMutex<bool> = OsMutex::new(false);
+    let mut is_listening = IS_LISTENING.lock();
+    if !*is_listening {
+        signal.listen(move || write_dump(file.as_deref()))?;
+        *is_listening = true;
+    }
+    Ok(())
 }
 
 fn write_dump(file: Option<&Path>) {

@@ -7,6 +7,7 @@ use std::fmt::{self, Display, Formatter};
 use std::hash::Hash;
 
 use super::dump::{ThreadDump, ThreadInfo};
+use crate::engine::observe::fold::fold;
 use crate::engine::observe::status::{Label, WaitKind};
 
 const NAMED_IN_A_FOLD: usize = 3;
@@ -60,16 +61,16 @@ impl Display for ThreadDump {
                     }
                     let depth = depth + usize::from(threads[0].scope.is_some());
                     let alike = partition(threads, |it| {
-                        (it.site, it.state(), it.wait.map(|wait| wait.kind), it.stack.as_ptr())
+                        (it.site, it.is_running, it.wait.map(|wait| wait.kind), it.stack.as_ptr())
                     });
                     pending.extend(alike.map(|threads| (depth, Entry::Alike(threads))));
                 }
                 Entry::Alike(threads) => {
                     writeln!(f, "{indent}{}", Summary(self, &threads))?;
-                    threads[0]
-                        .stack
-                        .iter()
-                        .try_for_each(|frame| writeln!(f, "{indent}    {frame}"))?;
+                    let stack = &threads[0].stack;
+                    for line in if f.alternate() { stack.to_vec() } else { fold(stack) } {
+                        writeln!(f, "{indent}    {line}")?;
+                    }
                     let below = threads
                         .iter()
                         .filter_map(|thread| members.remove(&Some(thread.id)))
@@ -143,6 +144,9 @@ impl Display for Summary<'_> {
                 Some(left) => write!(f, ", {left:.1?} left")?,
                 None => {}
             }
+        }
+        if thread.is_running && thread.wait.is_some() {
+            write!(f, ", holding its carrier")?;
         }
         if let Some(carrier) =
             thread.carrier.filter(|_| threads.iter().all(|other| other.carrier == thread.carrier))

@@ -2,7 +2,7 @@
 
 use crate::engine::carrier::local::Carrier;
 use crate::engine::fiber::table::Fibers;
-use crate::engine::observe::status::Status;
+use crate::engine::observe::stack_request;
 use crate::engine::task::context::Resume;
 use crate::engine::wake::ready_queue::ReadyQueue;
 
@@ -15,22 +15,19 @@ const BATCH: usize = 128;
 pub(crate) fn answer_stack_requests(carrier: &Carrier, fibers: &mut Fibers) {
     let registration = &carrier.registration;
     for request in registration.requests.take() {
-        let from = request.0.lock().next_slot;
-        let mut next = fibers.next_occupied(from);
+        let mut next = fibers.next_occupied(request.next_slot());
         for _ in 0..BATCH {
             let Some(slot) = next else { break };
             fibers.resume(slot, Resume::Inspect);
-            let identity = carrier.statuses.borrow().get(slot).and_then(Status::identity);
-            request.answer(
-                identity.map_or(0, |it| it.id),
-                ReadyQueue::with(|queue| queue.is_parked(slot)),
-            );
+            if let Some(sample) = stack_request::take_left() {
+                request.answer(sample, ReadyQueue::with(|queue| queue.is_parked(slot)));
+            }
             next = fibers.next_occupied(slot + 1);
         }
         match next {
-            None => request.0.lock().is_complete = true,
+            None => request.finish(),
             Some(slot) => {
-                request.0.lock().next_slot = slot;
+                request.set_next_slot(slot);
                 registration.requests.add(request);
                 registration.remote_queue.notify();
             }

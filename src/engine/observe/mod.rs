@@ -1,6 +1,8 @@
 //! What threads publish for dumps and the watchdog to read.
 
+pub(crate) mod fold;
 pub(crate) mod pin_event;
 pub(crate) mod stack_request;
 pub(crate) mod status;
+pub(crate) mod symbols;
 pub(crate) mod violation;

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::engine::observe::fold::fold;
 use crate::engine::observe::status::Label;
 
 /// Why a thread's waits block its carrier, so that no neighbour runs during them.
@@ -74,7 +75,8 @@ pub struct PinEvent {
     pub is_past_deadline: bool,
     /// How many threads cannot run until it lets go.
     pub delayed: usize,
-    /// Its frames, innermost first, under [`TracePinned::Full`](crate::TracePinned::Full).
+    /// Its frames, innermost first, under [`TracePinned::Full`](crate::TracePinned::Full). They can
+    /// be had only on Linux, for a thread that is blocked.
     pub stack: Arc<[String]>,
 }
 
@@ -99,9 +101,9 @@ impl fmt::Display for PinEvent {
             "loomlet: virtual thread {thread}, spawned at {site}, has pinned carrier {carrier} for {held:.0?}, {doing}; "
         )?;
         write!(f, "threads behind it: {delayed}.\n  {remedy}")?;
-        if self.stack.is_empty() {
+        if self.stack.is_empty() && self.is_blocked {
             f.write_str("\n  LOOMLET_TRACE_PINNED=full shows where it is.")?;
         }
-        self.stack.iter().try_for_each(|frame| write!(f, "\n    {frame}"))
+        fold(&self.stack).iter().try_for_each(|frame| write!(f, "\n    {frame}"))
     }
 }

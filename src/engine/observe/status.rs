@@ -1,20 +1,22 @@
 //! What a started thread shows of itself to observers, who cannot ask its carrier: it may be stuck.
 //!
-//! Only the thread writes its record. Fields are read one by one, so a reading taken while the
-//! thread changes state may mix two states.
+//! Only the thread writes its status. Fields are read one by one, so a reading taken while the
+//! thread changes state may mix two states. [`Status::wait_number`] tells whether that happened.
 
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crossbeam_utils::atomic::AtomicCell;
 
 use crate::engine::alloc::block_cache;
 use crate::engine::time::clock::Moment;
+use crate::platform::OsMutex;
 use crate::shim::SpinLock;
 
-/// The place in the program that made a thread.
+/// The line that spawned a thread.
 pub(crate) type Site = &'static Location<'static>;
 
 /// What a parked thread waits for, as a thread dump shows it.
@@ -115,6 +117,8 @@ pub(crate) struct Status {
     owner: AtomicU64,
     /// One more than the `WaitKind`, or zero while not waiting.
     wait: AtomicU8,
+    /// How many waits have begun in this slot.
+    waits: AtomicU32,
     on_thread: AtomicU64,
     since: AtomicU64,
     until: AtomicU64,
@@ -143,10 +147,11 @@ impl Status {
 
     #[inline]
     pub(crate) fn begin_wait(&self, waiting: Waiting) {
+        self.waits.store(self.waits.load(Relaxed).wrapping_add(1), Release);
         self.on_thread.store(waiting.on_thread, Relaxed);
         self.since.store(waiting.since.0, Relaxed);
         self.until.store(waiting.until.0, Relaxed);
-        self.wait.store(waiting.kind as u8 + 1, Relaxed);
+        self.wait.store(waiting.kind as u8 + 1, Release);
     }
 
     #[inline]
@@ -158,13 +163,15 @@ impl Status {
         Moment(self.deadline.load(Relaxed))
     }
 
-    pub(crate) fn set_on_thread(&self, id: u64) {
-        self.on_thread.store(id, Relaxed);
-    }
-
     #[inline]
     pub(crate) fn end_wait(&self) {
         self.wait.store(0, Relaxed);
+    }
+
+    /// Identifies the wait in progress. If two calls agree, the thread was in that wait in between.
+    pub(crate) fn wait_number(&self) -> Option<u32> {
+        let number = self.waits.load(Acquire);
+        (self.wait.load(Acquire) != 0 && self.waits.load(Acquire) == number).then_some(number)
     }
 
     pub(crate) fn identity(&self) -> Option<Identity> {
@@ -190,7 +197,7 @@ impl Status {
     }
 }
 
-/// The statuses of one host's threads, by slot. They come in blocks, so that they never move.
+/// The statuses of one OS thread's threads, by slot. They come in blocks, so that they never move.
 #[derive(Clone, Default)]
 pub(crate) struct StatusTable(Vec<Arc<[Status]>>);
 
@@ -207,7 +214,7 @@ impl StatusTable {
     }
 
     /// Adds a block of `len` statuses here and to `mirror`. Only a last block may be short.
-    pub(crate) fn grow(&mut self, mirror: &SpinLock<Self>, len: usize) {
+    pub(crate) fn grow(&mut self, mirror: &OsMutex<Self>, len: usize) {
         let block: Arc<[Status]> = (0..len.min(Self::BLOCK)).map(|_| Status::default()).collect();
         block_cache::widen_heap(size_of_val(&*block));
         mirror.lock().0.push(block.clone());
@@ -215,7 +222,7 @@ impl StatusTable {
     }
 
     /// Keeps only the blocks that hold the first `slots` statuses, here and in `mirror`.
-    pub(crate) fn truncate(&mut self, mirror: &SpinLock<Self>, slots: usize) {
+    pub(crate) fn truncate(&mut self, mirror: &OsMutex<Self>, slots: usize) {
         mirror.lock().0.truncate(slots.div_ceil(Self::BLOCK));
         self.0.truncate(slots.div_ceil(Self::BLOCK));
     }

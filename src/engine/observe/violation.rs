@@ -19,3 +19,10 @@ pub(crate) fn record(message: &str) {
 pub(crate) fn take() -> Option<String> {
     FIRST.take()
 }
+
+/// Writes a line to standard error, where a test harness can capture it. Unlike `eprintln!`, it does
+/// not panic if standard error is closed.
+pub(crate) fn print(line: &str) {
+    let ignoring_errors = std::fmt::from_fn(|f| f.write_str(&format!("{line}\n")).or(Ok(())));
+    eprint!("{ignoring_errors}");
+}

@@ -120,6 +120,9 @@ impl Context {
                 self.refuse_if_for_neighbour(cause, os_thread, wait.waiting(began));
                 next_check = Moment::after(NEIGHBOUR_CHECK_PERIOD);
             }
+            for request in os_thread.requests.unanswered_by(self.task().id) {
+                request.answer(self.sample(wait.on_thread), true);
+            }
             parker.sleep(&os_thread.remote_queue, wait.until.min(next_check));
         }
     }

@@ -10,14 +10,17 @@ use std::time::Duration;
 
 use corosensei::Yielder;
 
-use crate::engine::observe::stack_request;
+use crate::engine::observe::pin_event::HoldCause;
+use crate::engine::observe::stack_request::{self, Sample};
 use crate::engine::observe::status::{WaitKind, Waiting};
 use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
+use crate::engine::task::hold::hold;
 use crate::engine::task::raw::RawJoinHandle;
 use crate::engine::task::spans;
 use crate::engine::task::wait_listener::announce_wait;
 use crate::engine::time::clock::Moment;
 use crate::error::{Cancelled, catch, discard_panic, while_suspended};
+use crate::platform;
 use crate::shim::spin_micros;
 
 /// An OS thread whose last wait was shorter than this spins for that long before it sleeps.
@@ -272,7 +275,9 @@ impl Context {
         on_thread: Option<&dyn Fn() -> u64>,
     ) {
         while yielder.suspend(suspend) == Resume::Inspect {
-            self.show_stack(yielder, on_thread);
+            // SAFETY: the carrier leaves the context when this thread suspends again.
+            unsafe { self.enter() };
+            stack_request::leave(self.sample(on_thread));
         }
         // SAFETY: the carrier leaves the context when this thread next suspends or ends.
         unsafe { self.enter() };
@@ -311,17 +316,26 @@ impl Context {
         Some(result)
     }
 
-    /// Unwinding takes kilobytes of stack, so it is done on the carrier's.
+    /// Runs `f`, which must not wait, on the carrier's stack or on a new one. This thread's own may
+    /// be nearly full. Gives `None` if no stack can be had.
+    pub(crate) fn on_spare_stack<R>(&self, f: impl FnOnce() -> R + Send) -> Option<R> {
+        match self.blocker {
+            // SAFETY: the yielder is that of the coroutine which this context belongs to.
+            Blocker::Virtual(yielder) => Some(unsafe { yielder.as_ref() }.on_parent_stack(f)),
+            Blocker::Os(_) => platform::on_new_stack(f),
+        }
+    }
+
+    /// What this thread shows to a dump from inside a wait.
     #[cold]
-    fn show_stack(&self, yielder: &Yielder<Resume, Suspend>, on_thread: Option<&dyn Fn() -> u64>) {
-        // SAFETY: the carrier leaves the context when this thread suspends again.
-        unsafe { self.enter() };
-        // The thread is not really running, so the user's closure must neither yield nor unwind.
-        self.budget.set(u32::MAX);
-        let id = catch(|| on_thread.map_or(0, |id| id())).map_err(discard_panic);
-        self.status().set_on_thread(id.unwrap_or(0));
+    pub(super) fn sample(&self, on_thread: Option<&dyn Fn() -> u64>) -> Sample {
+        // The user's closure runs in the middle of a wait, so it may neither switch nor unwind.
+        let ask = || hold(HoldCause::Callback, || on_thread.map_or(0, |id| id()));
+        let on_thread = catch(ask).map_err(discard_panic).unwrap_or(0);
+        // A virtual thread's context is in its outermost frame.
         let root = std::ptr::from_ref(self).addr();
-        yielder.on_parent_stack(move || stack_request::show(root));
+        let trace = self.on_spare_stack(|| stack_request::own_trace(root)).unwrap_or_default();
+        Sample { thread: self.task().id, on_thread, trace }
     }
 
     #[cold]
@@ -342,11 +356,9 @@ impl Context {
             if !blocker.registration.requests.any() {
                 break;
             }
-            self.status().set_on_thread(wait.waiting(start).on_thread);
-            stack_request::show(0);
             for request in blocker.registration.requests.take() {
-                request.answer(self.task().id, true);
-                request.0.lock().is_complete = true;
+                request.answer(self.sample(wait.on_thread), !is_woken);
+                request.finish();
             }
             if is_woken {
                 break;

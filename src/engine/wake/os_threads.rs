@@ -11,6 +11,7 @@ use crate::engine::observe::stack_request::Requests;
 use crate::engine::observe::status::StatusTable;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::remote_queue::RemoteQueue;
+use crate::platform::OsMutex;
 use crate::shim::SpinLock;
 
 static ENTRIES: boxcar::Vec<OsThreadEntry> = boxcar::Vec::new();
@@ -19,7 +20,7 @@ static VACANT: SpinLock<Vec<u32>> = SpinLock::new(Vec::new());
 #[derive(Default)]
 pub(crate) struct OsThreadEntry {
     pub(crate) remote_queue: CachePadded<RemoteQueue>,
-    pub(crate) statuses: SpinLock<StatusTable>,
+    pub(crate) statuses: OsMutex<StatusTable>,
     pub(crate) requests: Requests,
 }
 

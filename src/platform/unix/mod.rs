@@ -1,5 +1,8 @@
 //! Linux and macOS.
 
+#[cfg(all(target_os = "linux", feature = "backtrace"))]
+#[path = "linux/blocked_stack.rs"]
+mod blocked_stack;
 pub(super) mod clock;
 #[cfg_attr(target_os = "linux", path = "linux/footprint.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/footprint.rs")]
@@ -7,6 +10,9 @@ pub(super) mod footprint;
 #[cfg_attr(target_os = "linux", path = "linux/guards.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/guards.rs")]
 mod guards;
+#[cfg(all(target_os = "linux", feature = "backtrace"))]
+#[path = "linux/loaded.rs"]
+mod loaded;
 mod memory;
 pub(super) mod overflow;
 #[cfg_attr(target_os = "linux", path = "linux/probe.rs")]

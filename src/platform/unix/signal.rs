@@ -1,14 +1,30 @@
-//! Acting on a signal from an operator.
+//! Acting on a signal from an operator. The handler only writes a byte to a socket, which an
+//! ordinary thread reads.
+#![allow(unsafe_code)]
 
-use std::io;
+use std::ffi::{c_int, c_void};
+use std::io::{self, Read};
+use std::mem;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 
-use signal_hook::consts::{SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+#[cfg(target_os = "linux")]
+use libc::__errno_location as errno;
+#[cfg(target_os = "macos")]
+use libc::__error as errno;
+use libc::{SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
 
 use crate::platform::start_thread;
 
+/// The signal that is caught, and the action that it had before.
+static CAUGHT: OnceLock<(c_int, libc::sigaction)> = OnceLock::new();
+/// The socket to the listening thread, and the process that has that thread. A forked child does not.
+static LISTENER: OnceLock<(UnixStream, u32)> = OnceLock::new();
+
 /// A signal that a program may take over.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Signal(i32);
+pub(crate) struct Signal(c_int);
 
 impl Signal {
     pub(crate) const CHOICES: &str = "`USR1`, `USR2`, `QUIT` or `HUP`";
@@ -24,9 +40,66 @@ impl Signal {
             .map(|(_, number)| Self(number))
     }
 
-    /// Calls `act` on a thread of its own each time the signal comes.
+    /// Stops the signal from ending the process. Only the first signal to be caught is.
+    pub(crate) fn catch(self) {
+        CAUGHT.get_or_init(|| {
+            // SAFETY: all zeros is a valid `sigaction`, and `handle` is async-signal-safe.
+            unsafe {
+                let (mut ours, mut previous): (libc::sigaction, _) = (mem::zeroed(), mem::zeroed());
+                ours.sa_sigaction = handle as *const () as usize;
+                // The signal may come to a virtual thread whose stack has no room for it.
+                ours.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+                libc::sigaction(self.0, &raw const ours, &raw mut previous);
+                (self.0, previous)
+            }
+        });
+    }
+
+    /// Calls `act` on a thread of its own each time the signal comes. Call this only once.
     pub(crate) fn listen(self, act: impl Fn() + Send + 'static) -> io::Result<()> {
-        let mut signals = signal_hook::iterator::Signals::new([self.0])?;
-        start_thread("loomlet-signal", move || signals.forever().for_each(|_| act())).map(drop)
+        let (sender, mut receiver) = UnixStream::pair()?;
+        sender.set_nonblocking(true)?;
+        start_thread("loomlet-signal", move || {
+            loop {
+                match receiver.read(&mut [0; 256]) {
+                    Ok(1..) => act(),
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    _ => return,
+                }
+            }
+        })?;
+        _ = LISTENER.set((sender, std::process::id()));
+        self.catch();
+        Ok(())
+    }
+}
+
+extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    type Plain = extern "C" fn(c_int);
+    type WithInfo = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+    let (file, bytes): (_, &[u8]) = match LISTENER.get() {
+        Some((socket, process)) if *process == std::process::id() => (socket.as_raw_fd(), &[0]),
+        _ => (
+            libc::STDERR_FILENO,
+            b"loomlet: no thread dump: no runtime has started in this process\n",
+        ),
+    };
+    // SAFETY: `bytes` is valid for its length, and `errno` points to this thread's own variable.
+    unsafe {
+        let saved = *errno();
+        libc::write(file, bytes.as_ptr().cast(), bytes.len());
+        *errno() = saved;
+    }
+    let Some((_, previous)) = CAUGHT.get() else { return };
+    // SAFETY: the kernel gave us this handler, and its flags say which signature it has.
+    unsafe {
+        match previous.sa_sigaction {
+            libc::SIG_DFL | libc::SIG_IGN => {}
+            handler if previous.sa_flags & libc::SA_SIGINFO != 0 => {
+                mem::transmute::<usize, WithInfo>(handler)(signal, info, context);
+            }
+            handler => mem::transmute::<usize, Plain>(handler)(signal),
+        }
     }
 }

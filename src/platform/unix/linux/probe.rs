@@ -1,24 +1,7 @@
 //! Looking at an OS thread from outside: whether it is blocked, and where it is.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
-
-use once_cell::sync::Lazy;
-
-use crate::platform::walk_stack;
-
-/// Ignored by default, and expected to come spuriously.
-const SIGNAL: c_int = libc::SIGURG;
-const MAX_FRAMES: usize = 256;
-const PATIENCE: Duration = Duration::from_millis(100);
-
-/// The thread whose stack is wanted; its handler sets this to zero when it has answered.
-static WANTED: AtomicI32 = AtomicI32::new(0);
-static FRAMES: [AtomicUsize; MAX_FRAMES] = [const { AtomicUsize::new(0) }; MAX_FRAMES];
 
 /// Names an OS thread. It is safe to use after the thread has ended.
 #[derive(Clone, Copy, Debug)]
@@ -64,41 +47,14 @@ impl Probe {
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 
-    /// Interrupts the thread for its return addresses, innermost first; none if it does not answer.
-    /// A system call that it is in restarts, or fails with `EINTR` if it is of a kind that cannot.
+    /// The thread's return addresses, innermost first, if it sleeps in the kernel. One that is
+    /// running has none to give: taking them would mean interrupting it.
     pub(crate) fn backtrace(self) -> Vec<usize> {
-        static ONE_AT_A_TIME: Lazy<Mutex<()>> = Lazy::new(|| {
-            // The unwinder sets itself up on first use, which a handler must not be the one to do.
-            walk_stack(|_, _| false);
-            // SAFETY: `answer` allocates nothing, and takes no lock of the program's. An unwinder
-            // without `_dl_find_object` takes the loader's, which glibc lets its holder take again.
-            _ = unsafe { signal_hook::low_level::register(SIGNAL, answer) };
-            Mutex::default()
-        });
-        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-        WANTED.store(self.0, Release);
-        // SAFETY: the call takes only integers, and reaches only this process.
-        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.0, SIGNAL) };
-        let asked = Instant::now();
-        while WANTED.load(Acquire) != 0 && asked.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_micros(50));
+        #[cfg(feature = "backtrace")]
+        // A thread that makes one short call after another may need several tries.
+        if let Some(trace) = (0..4).find_map(|_| super::blocked_stack::of(self.0)) {
+            return trace;
         }
-        if WANTED.swap(0, Acquire) != 0 {
-            return Vec::new();
-        }
-        FRAMES.iter().map(|frame| frame.load(Relaxed)).take_while(|&address| address != 0).collect()
+        Vec::new()
     }
-}
-
-fn answer() {
-    let Probe(own, _) = Probe::current();
-    if WANTED.load(Acquire) != own {
-        return;
-    }
-    FRAMES.iter().for_each(|frame| frame.store(0, Relaxed));
-    let mut frames = FRAMES.iter();
-    walk_stack(|instruction, _| {
-        frames.next().map(|frame| frame.store(instruction, Relaxed)).is_some()
-    });
-    _ = WANTED.compare_exchange(own, 0, Release, Relaxed);
 }

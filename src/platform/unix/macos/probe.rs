@@ -23,7 +23,7 @@ impl Probe {
         status != libc::KERN_SUCCESS || info.run_state != libc::TH_STATE_RUNNING
     }
 
-    /// Gives no frames: the unwinder calls into the dynamic loader, which a signal handler may not.
+    /// Gives no frames: taking them would mean suspending the thread.
     pub(crate) fn backtrace(self) -> Vec<usize> {
         Vec::new()
     }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Everything from such a frame outwards is the carrier's.
-const CARRIER: [&str; 4] = [
+const CARRIER: &[&str] = &[
     "loomlet::engine::fiber::",
     "loomlet::engine::scheduler::",
     concat!(env!("CARGO_MANIFEST_DIR"), "/src/engine/fiber/"),
@@ -15,20 +15,18 @@ const CARRIER: [&str; 4] = [
 ];
 
 /// The machinery between a user's functions.
-const PLUMBING: [&str; 22] = [
+const PLUMBING: &[&str] = &[
     "loomlet::engine::",
-    "loomlet::error::catch",
+    "loomlet::error::panic::",
     "loomlet::platform::",
     "loomlet::scope::supervisor::",
     concat!(env!("CARGO_MANIFEST_DIR"), "/src/engine/"),
-    concat!(env!("CARGO_MANIFEST_DIR"), "/src/error.rs"),
+    concat!(env!("CARGO_MANIFEST_DIR"), "/src/error/panic.rs"),
     concat!(env!("CARGO_MANIFEST_DIR"), "/src/platform/"),
     concat!(env!("CARGO_MANIFEST_DIR"), "/src/scope/supervisor.rs"),
     "backtrace::backtrace::",
     "/src/backtrace/",
     "corosensei",
-    "signal_hook_registry",
-    "signal-hook-registry",
     "core::ops::function::",
     "core/src/ops/function.rs",
     "core::panic::unwind_safe::",
@@ -38,21 +36,22 @@ const PLUMBING: [&str; 22] = [
     "std::thread::local::",
     "std/src/thread/local.rs",
     "__rust_try",
+    "_Unwind_Backtrace",
 ];
 
 /// One line for each frame, innermost first.
-pub(super) type Stack = Arc<[String]>;
+pub(crate) type Stack = Arc<[String]>;
 
 /// Looks each address and each stack up once.
 #[derive(Default)]
-pub(super) struct Symbols {
+pub(crate) struct Symbols {
     /// An address has several frames where calls were inlined.
     frames: HashMap<usize, Vec<String>>,
     stacks: HashMap<Vec<usize>, Stack>,
 }
 
 impl Symbols {
-    pub(super) fn stack(&mut self, trace: &[usize]) -> Stack {
+    pub(crate) fn stack(&mut self, trace: &[usize]) -> Stack {
         if let Some(known) = self.stacks.get(trace) {
             return known.clone();
         }
@@ -60,15 +59,21 @@ impl Symbols {
         let frames = trace.iter().flat_map(|&address| {
             self.frames.entry(address).or_insert_with(|| resolve(address)).clone()
         });
-        let own = frames.take_while(|line| !is_among(&CARRIER, line));
+        let own = frames.take_while(|line| !is_among(CARRIER, line));
         let stack: Stack = own
-            .filter(|line| !is_among(&PLUMBING, line) && !line.starts_with("stack_call_"))
+            .filter(|line| !is_among(PLUMBING, line) && !line.starts_with("stack_call_"))
             .collect();
         self.stacks.insert(trace.to_vec(), stack.clone());
         stack
     }
 }
 
+#[cfg(not(feature = "backtrace"))]
+fn resolve(_: usize) -> Vec<String> {
+    Vec::new()
+}
+
+#[cfg(feature = "backtrace")]
 fn resolve(address: usize) -> Vec<String> {
     let mut frames = Vec::new();
     backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {

@@ -1,0 +1,73 @@
+//! The executable and the shared libraries, as they lie in memory.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::{ptr, slice};
+
+/// An executable or a shared library. It cannot be unloaded while this is borrowed.
+pub(super) struct LoadedObject<'a>(&'a libc::dl_phdr_info);
+
+impl LoadedObject<'_> {
+    /// Calls `f` with the object that `address` is in, under the loader's lock.
+    pub(super) fn at<R>(
+        address: usize,
+        f: impl FnOnce(&LoadedObject<'_>) -> Option<R>,
+    ) -> Option<R> {
+        /// Returns whether the search is over.
+        type Visit<'a> = &'a mut dyn FnMut(&LoadedObject<'_>) -> bool;
+
+        unsafe extern "C" fn callback(
+            info: *mut libc::dl_phdr_info,
+            _: usize,
+            visit: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the loader passes a valid `info`, and the pointer that it was given below.
+            unsafe { (*visit.cast::<Visit<'_>>())(&LoadedObject(&*info)) }.into()
+        }
+
+        let (mut f, mut result) = (Some(f), None);
+        let mut visit: Visit<'_> = &mut |object| {
+            let is_found = object.segment_at(address).is_some();
+            if is_found {
+                result = f.take().and_then(|f| f(object));
+            }
+            is_found
+        };
+        // SAFETY: `visit` outlives the call.
+        unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
+        result
+    }
+
+    fn segments(&self) -> &[libc::Elf64_Phdr] {
+        // SAFETY: the loader keeps the program headers in memory.
+        unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) }
+    }
+
+    fn addresses(&self, segment: &libc::Elf64_Phdr) -> Range<usize> {
+        let start = self.0.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
+        start..start + segment.p_memsz as usize
+    }
+
+    fn segment_at(&self, address: usize) -> Option<&libc::Elf64_Phdr> {
+        let mut loaded = self.segments().iter().filter(|it| it.p_type == libc::PT_LOAD);
+        loaded.find(|it| self.addresses(it).contains(&address))
+    }
+
+    /// The address of the `.eh_frame_hdr` section, which indexes the unwind tables.
+    #[cfg(feature = "backtrace")]
+    pub(super) fn unwind_index(&self) -> Option<usize> {
+        let segment = self.segments().iter().find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?;
+        Some(self.addresses(segment).start)
+    }
+
+    /// The bytes from `address` to the end of its segment, if that is read-only.
+    #[cfg(feature = "backtrace")]
+    pub(super) fn bytes_from(&self, address: usize) -> Option<&[u8]> {
+        let segment = self.segment_at(address)?;
+        let len = self.addresses(segment).end - address;
+        // SAFETY: the segment is mapped while `self` is borrowed, and nothing can write to it.
+        (segment.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R)
+            .then(|| unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), len) })
+    }
+}
