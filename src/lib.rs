@@ -69,15 +69,19 @@ pub mod tower;
 mod unhandled;
 #[cfg(feature = "ureq")]
 pub mod ureq;
+#[cfg(feature = "web")]
+pub mod web;
 
 pub use blocking::blocking;
-pub use cancel::{CancelToken, check_cancelled, shield, timeout, timeout_at};
+pub use cancel::{
+    CancelToken, check_cancelled, on_cancel, shield, shutdown_signal, timeout, timeout_at,
+};
 pub use continuation::Continuation;
 pub use engine::{InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
 pub use executor::{OverloadRejectingExecutor, VirtualThreadPerTaskExecutor};
 pub use fan_out::{Completed, as_completed, for_each_concurrent, map_concurrent};
-pub use future::{Promise, SharedFuture, VCompletableFuture, block_on};
+pub use future::{Promise, SharedFuture, VCompletableFuture, block_on, try_block_on};
 pub use retry::{Backoff, retry};
 pub use runtime::{BuildError, Runtime, RuntimeBuilder, StillRunning};
 pub use scope::{

@@ -7,8 +7,8 @@ use std::{fmt, io};
 
 use crate::blocking::still_running;
 use crate::engine::{
-    InvalidSetting, Metrics, PinEvent, RuntimeHandle, Settings, SpawnOptions, ThreadDump,
-    TracePinned, dump_one,
+    InvalidSetting, MakeAsyncRuntime, Metrics, PinEvent, RuntimeHandle, Settings, SpawnOptions,
+    ThreadDump, TracePinned, dump_one,
 };
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::slow_drop::wait_and_report;
@@ -36,7 +36,7 @@ pub struct Runtime {
 impl Runtime {
     /// Settings for a new runtime.
     pub fn builder() -> RuntimeBuilder {
-        RuntimeBuilder(Settings::default())
+        RuntimeBuilder { settings: Settings::default(), async_runtime: None }
     }
 
     /// Runs `f` on a virtual thread of this runtime, and waits for it. Threads, forks and futures
@@ -154,13 +154,16 @@ fn lines(calls: &[&Location<'_>]) -> String {
 /// Settings for a [`Runtime`].
 #[derive(Clone)]
 #[must_use]
-pub struct RuntimeBuilder(pub(crate) Settings);
+pub struct RuntimeBuilder {
+    settings: Settings,
+    pub(crate) async_runtime: Option<MakeAsyncRuntime>,
+}
 
 impl RuntimeBuilder {
     /// How many carriers run threads at once, from 1 to 4096. The default is the number of cores
     /// that the process may use, counting a container's quota.
     pub fn parallelism(mut self, carriers: usize) -> Self {
-        self.0.parallelism = Some(carriers);
+        self.settings.parallelism = Some(carriers);
         self
     }
 
@@ -168,34 +171,34 @@ impl RuntimeBuilder {
     /// is 256, or the parallelism if that is higher. Setting it to the parallelism turns spares off.
     #[doc(alias = "maxPoolSize")]
     pub fn max_pool_size(mut self, carriers: usize) -> Self {
-        self.0.max_pool_size = Some(carriers);
+        self.settings.max_pool_size = Some(carriers);
         self
     }
 
     /// The bytes reserved for each thread's stack, from 32 KiB to 1 GiB. The default is 1 MiB, or
     /// 2 MiB with debug assertions. Only the pages that a thread touches take memory.
     pub fn stack_size(mut self, bytes: usize) -> Self {
-        self.0.stack_size = Some(bytes);
+        self.settings.stack_size = Some(bytes);
         self
     }
 
     /// How much to report when a thread holds its carrier for long.
     pub fn trace_pinned(mut self, detail: TracePinned) -> Self {
-        self.0.trace_pinned = Some(detail);
+        self.settings.trace_pinned = Some(detail);
         self
     }
 
     /// How long a thread may hold its carrier, while others wait, before it is reported. The
     /// default is 100 ms.
     pub fn pin_threshold(mut self, threshold: Duration) -> Self {
-        self.0.pin_threshold = Some(threshold);
+        self.settings.pin_threshold = Some(threshold);
         self
     }
 
     /// Sends pinning reports to `hook` rather than to standard error. It runs on an OS thread of its
     /// own, once for each call site and then at most once a minute.
     pub fn on_pinned(mut self, hook: impl Fn(&PinEvent) + Send + Sync + 'static) -> Self {
-        self.0.on_pinned = Some(Arc::new(hook));
+        self.settings.on_pinned = Some(Arc::new(hook));
         self
     }
 
@@ -216,7 +219,7 @@ impl RuntimeBuilder {
         mut self,
         around: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static,
     ) -> Self {
-        self.0.around_carrier = Some(match self.0.around_carrier.take() {
+        self.settings.around_carrier = Some(match self.settings.around_carrier.take() {
             Some(outer) => Arc::new(move |run| outer(&mut || around(run))),
             None => Arc::new(around),
         });
@@ -229,7 +232,7 @@ impl RuntimeBuilder {
     ///
     /// If a setting is out of range, or the OS gives no threads or memory.
     pub fn build(self) -> Result<Runtime, BuildError> {
-        Ok(Runtime { handle: RuntimeHandle::launch(self.0.check()?)? })
+        Ok(Runtime { handle: RuntimeHandle::launch(self.settings.check()?, self.async_runtime)? })
     }
 
     /// Starts the default runtime with these settings, and the `LOOMLET_*` variables for the rest.
@@ -239,21 +242,34 @@ impl RuntimeBuilder {
     ///
     /// As for [`build`](Self::build), and if the default runtime has started already.
     pub fn build_default(mut self) -> Result<(), BuildError> {
-        if let Some(around) = self.0.around_carrier.take() {
+        if let Some(around) = self.settings.around_carrier.take() {
             self = self.around_carrier(move |run| {
                 RuntimeHandle::mark_default_carrier();
                 around(run);
             });
         }
-        let launch =
-            || Ok::<_, BuildError>(RuntimeHandle::launch(self.0.or_environment()?.check()?)?);
-        if RuntimeHandle::set_default(launch)? { Ok(()) } else { Err(BuildError::AlreadyStarted) }
+        let launch = || {
+            Ok::<_, BuildError>(RuntimeHandle::launch(
+                self.settings.or_environment()?.check()?,
+                self.async_runtime,
+            )?)
+        };
+        if !RuntimeHandle::set_default(launch)? {
+            return Err(BuildError::AlreadyStarted);
+        }
+        #[cfg(feature = "tokio")]
+        if !is_virtual()
+            && let Some(tokio) = RuntimeHandle::current().0.async_runtime()
+        {
+            crate::tokio::enter_for_good(tokio);
+        }
+        Ok(())
     }
 }
 
 impl fmt::Debug for RuntimeBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { parallelism, max_pool_size, stack_size, .. } = &self.0;
+        let Settings { parallelism, max_pool_size, stack_size, .. } = &self.settings;
         f.debug_struct("RuntimeBuilder")
             .field("parallelism", parallelism)
             .field("max_pool_size", max_pool_size)

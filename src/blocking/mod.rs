@@ -109,11 +109,12 @@ fn as_caller<T>(
 ) -> (Origin, impl FnOnce() -> Result<T, Payload> + Send) {
     let (bindings, span, runtime) =
         (Bindings::current(), spans::current(), RuntimeHandle::try_current());
+    let carrier = engine::carrier_index().unwrap_or(0);
     let origin = Origin { site, runtime: runtime.clone() };
     let wrapped = move || {
         let _span = span.map(spans::Span::entered);
         bindings.run(|| match &runtime {
-            Some(runtime) => runtime.enter(f),
+            Some(runtime) => runtime.enter(|| runtime.0.enter_async_runtime(carrier, f)),
             None => f(),
         })
     };

@@ -1,5 +1,7 @@
 //! Deadlines, shields and checks: the calls that shape and read the current region.
 
+mod hook;
+mod signal;
 mod token;
 
 use std::time::{Duration, Instant};
@@ -7,6 +9,8 @@ use std::time::{Duration, Instant};
 use crate::engine::{self, Moment, Region};
 use crate::error::Cancelled;
 
+pub use hook::on_cancel;
+pub use signal::shutdown_signal;
 pub use token::CancelToken;
 
 /// Runs `f` under a deadline, and returns whatever it returns.

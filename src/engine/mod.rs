@@ -38,6 +38,7 @@ mod continuation;
 mod models;
 
 pub(crate) use alloc::{any_box::AnyBox, arc::CachedArc};
+pub(crate) use carrier::local::carrier_index;
 pub use config::{InvalidSetting, TracePinned};
 pub(crate) use config::{Settings, checked_stack_size};
 pub(crate) use continuation::raw::{RawContinuation, Refusal, SuspendPoint};
@@ -50,14 +51,14 @@ pub(crate) use observe::violation;
 pub(crate) use scheduler::io_driver;
 pub(crate) use scheduler::simulation::DeadlockSignal;
 pub(crate) use spawn::detached_region::DetachedRegion;
-pub(crate) use spawn::handle::RuntimeHandle;
+pub(crate) use spawn::handle::{MakeAsyncRuntime, RuntimeHandle};
 pub(crate) use spawn::options::{SpawnOptions, Unstarted};
 pub(crate) use spawn::scoped::{RawScope, ScopedJoinHandle};
 pub(crate) use task::context::Context;
 pub(crate) use task::deferred::{Deferred, DeferredJob};
 pub(crate) use task::executor_tag::ExecutorTag;
 pub use task::foreign_waker::{wake, wake_may_wait};
-pub(crate) use task::hold::{held, hold};
+pub(crate) use task::hold::{held, hold, is_async_task, must_not_wait};
 pub(crate) use task::locals::{Inherit, Lookup};
 pub use task::park::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
 pub(crate) use task::park::{check, deadline, yield_now};
@@ -67,3 +68,9 @@ pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;
 pub(crate) use task::wait_listener::{WaitListener, listen_to_waits};
 pub(crate) use time::clock::{Moment, is_simulated};
+#[cfg(feature = "tokio")]
+pub(crate) use {
+    carrier::async_runtime::{AsyncRuntime, TaskDriver},
+    carrier::runtime_state::RuntimeState,
+    scheduler::async_tasks,
+};

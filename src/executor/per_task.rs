@@ -244,6 +244,10 @@ impl VirtualThreadPerTaskExecutor {
         if is_unwinding() && !self.0.is_for_clean_up && !self.0.container.holds_current() {
             self.shutdown_now();
         }
+        if crate::engine::is_async_task() {
+            // A tokio task on a carrier cannot wait. The tasks finish by themselves.
+            return self.shutdown();
+        }
         self.close_with(|| wait_and_report(|| self.0.in_flight.wait(), || self.0.describe_tasks()));
     }
 
@@ -284,10 +288,15 @@ impl VirtualThreadPerTaskExecutor {
         self.0.in_flight.count().in_flight
     }
 
-    /// Whether submitting a task can wait.
+    /// Like [`try_submit_now`](Self::try_submit_now), for a server's request.
     #[cfg(feature = "tower")]
-    pub(crate) fn has_limit(&self) -> bool {
-        self.0.limit.is_some()
+    pub(crate) fn submit_request<T: Send + 'static>(
+        &self,
+        site: crate::engine::Site,
+        route: Option<Arc<str>>,
+        task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<VCompletableFuture<T>, Error> {
+        self.0.submit_named(site, route, AtLimit::Refuse, task)
     }
 }
 

@@ -9,7 +9,7 @@ use std::task::{self, Poll, Wake, Waker};
 use futures_core::Stream;
 
 use crate::engine::{HoldCause, hold};
-use crate::error::Cancelled;
+use crate::error::{BoxError, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{AcqRel, Acquire};
@@ -35,7 +35,42 @@ use crate::thread::{is_virtual, yield_now};
 /// the future for later, pass `&mut` of a pinned one.
 #[inline]
 pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
-    Blocker::new().run(future.into_future())
+    let future = future.into_future();
+    #[cfg(feature = "tokio")]
+    if !is_virtual() {
+        // In a tokio task the future would use up that task's budget, and then never be woken.
+        return crate::tokio::around_block_on(|| {
+            Blocker::new().run(tokio::task::unconstrained(future))
+        });
+    }
+    Blocker::new().run(future)
+}
+
+/// Like [`block_on`], for a future that can fail: its error and a cancellation come as one [`Error`].
+///
+/// [`Error::downcast_ref`] gives the future's own error back.
+///
+/// ```
+/// use std::num::ParseIntError;
+///
+/// async fn parse(text: &str) -> Result<u8, ParseIntError> {
+///     text.parse()
+/// }
+///
+/// assert_eq!(loomlet::try_block_on(parse("7"))?, 7);
+/// let error = loomlet::try_block_on(parse("seven")).unwrap_err();
+/// assert!(error.downcast_ref::<ParseIntError>().is_some());
+/// # Ok::<(), loomlet::Error>(())
+/// ```
+///
+/// # Cancellation
+///
+/// As for [`block_on`].
+#[inline]
+pub fn try_block_on<T, E: Into<BoxError>>(
+    future: impl IntoFuture<Output = Result<T, E>>,
+) -> Result<T, Error> {
+    block_on(future)?.map_err(Error::new)
 }
 
 /// Reads any stream as an iterator, which parks the calling thread until each item comes.

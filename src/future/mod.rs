@@ -20,7 +20,7 @@ mod timeout;
 mod timer;
 mod trampoline;
 
-pub use block_on::{BlockingIter, block_on, block_on_stream};
+pub use block_on::{BlockingIter, block_on, block_on_stream, try_block_on};
 pub use cancel_on_drop::CancelOnDrop;
 pub(crate) use handle::Hold;
 pub use handle::VCompletableFuture;
@@ -28,3 +28,4 @@ pub use promise::{BrokenPromise, Promise};
 pub use shared::SharedFuture;
 pub(crate) use stage::{Job, StageExecutor};
 pub use state::FutureState;
+pub(crate) use timer::{Timer, TimerCallback};

@@ -97,7 +97,7 @@ impl<T> Promise<T> {
 /// Stages do not run during unwinding, where they would poison every std lock that they touch.
 #[inline]
 fn deliver(chain: Chain, outcome: Outcome) {
-    if std::thread::panicking() || crate::engine::held().is_some() {
+    if std::thread::panicking() {
         let plan = SpawnOptions::at(chain.site()).without_locals();
         plan.detached(|_| chain.resume(outcome)).start();
     } else {

@@ -31,13 +31,13 @@ thread_local! {
 }
 
 /// What an timer sets off.
-pub(super) trait TimerCallback: Send + Sync {
+pub(crate) trait TimerCallback: Send + Sync {
     /// Called on a new thread: when the time is up, or with the reason why it cannot be awaited.
     fn fire(&self, outcome: Result<(), Cancelled>);
 }
 
 /// A callback that will fire, unless this is dropped first.
-pub(super) struct Timer(Keeper);
+pub(crate) struct Timer(Keeper);
 
 enum Keeper {
     TimerShard(&'static SpinLock<TimerShard>, Key),
@@ -57,7 +57,7 @@ struct TimerShard {
 impl Timer {
     /// Rings `callback` at `due`, on the caller's runtime.
     #[track_caller]
-    pub(super) fn set(due: Moment, site: Site, callback: Arc<dyn TimerCallback>) -> Self {
+    pub(crate) fn set(due: Moment, site: Site, callback: Arc<dyn TimerCallback>) -> Self {
         let Some(clock) = clock() else {
             let wait = move |start: Start| callback.fire(start.and_then(|()| wait_until(due)));
             let (thread, handle) = SpawnOptions::at(site).without_locals().joinable(wait);

@@ -133,11 +133,20 @@ impl Driver for Local {
                 break;
             }
         }
+        // Events that are left would not make the descriptor readable again.
+        while event_loop.events.iter().count() == EVENTS_PER_POLL {
+            event_loop.collect(Some(Duration::ZERO));
+        }
         event_loop.woken.drain(..).for_each(Waker::wake);
     }
 
     fn interrupter(&self) -> Waker {
         self.interrupter.clone()
+    }
+
+    #[cfg(all(unix, feature = "tokio"))]
+    fn descriptor(&self) -> std::os::fd::RawFd {
+        std::os::fd::AsRawFd::as_raw_fd(&self.event_loop.borrow().poll)
     }
 }
 

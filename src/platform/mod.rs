@@ -21,6 +21,9 @@ pub(crate) use os::overflow::{SignalStack, on_fault, write_and_abort};
 pub(crate) use os::probe::Probe;
 pub(crate) use os::signal::Signal;
 pub(crate) use os::stack::{Stack, StackId, StackPool};
+pub(crate) use os::termination::on_termination;
+#[cfg(all(target_os = "linux", feature = "tokio"))]
+pub(crate) use os::timer_fd::TimerFd;
 pub(crate) use os_mutex::OsMutex;
 pub(crate) use thread::start_thread;
 pub(crate) use walk::{on_new_stack, walk_stack};

@@ -52,6 +52,25 @@ impl IdleSet {
         }
     }
 
+    /// Marks a busy carrier as asleep, with no search first. It must look for work before it blocks.
+    pub(crate) fn join_asleep(&self, carrier: usize) {
+        let mut sleepers = self.sleepers.lock();
+        sleepers.push(carrier);
+        self.counts.fetch_add(ASLEEP, SeqCst);
+        drop(sleepers);
+        fence(SeqCst);
+    }
+
+    /// The reverse. Returns true if the carrier was chosen for some work, which it must then start or
+    /// wake another for.
+    pub(crate) fn leave_asleep(&self, carrier: usize) -> bool {
+        let mut sleepers = self.sleepers.lock();
+        let position = sleepers.iter().rposition(|index| *index == carrier);
+        let was_chosen = position.map(|position| sleepers.remove(position)).is_none();
+        self.counts.fetch_sub(if was_chosen { SEARCHING } else { ASLEEP }, SeqCst);
+        was_chosen
+    }
+
     /// Called after adding work. Gives the sleeper to wake, now marked as searching, if one is needed.
     #[inline]
     pub(crate) fn choose_sleeper(&self) -> Option<usize> {

@@ -46,6 +46,10 @@ pub(crate) struct Carrier {
     pub(crate) registration: Registration,
     /// The carrier whose count of threads placement last compared with this one's.
     pub(super) last_compared: Cell<usize>,
+    /// For a carrier with async tasks: whether its last sleep was ended for unstarted work, and how
+    /// long it has slept since its busy time was last counted.
+    pub(crate) was_chosen: Cell<bool>,
+    pub(crate) slept: Cell<Duration>,
 }
 
 impl Carrier {
@@ -64,6 +68,8 @@ impl Carrier {
             statuses: RefCell::default(),
             registration: Registration::new(),
             last_compared: Cell::new(0),
+            was_chosen: Cell::new(false),
+            slept: Cell::default(),
         }
     }
 
@@ -89,6 +95,7 @@ impl Carrier {
             true => threads.push_child(task),
             false => threads.push_back(task),
         });
+        ReadyQueue::with(ReadyQueue::note_work);
     }
 
     /// Queues a thread that must start on this carrier, from its own OS thread.
@@ -155,6 +162,12 @@ impl Carrier {
         let has_urgent = takes_any && !runtime.urgent.is_empty();
         self.shared_sources.set(Source::Remote.when(has_remote) | Source::Urgent.when(has_urgent));
         has_remote || has_urgent
+    }
+
+    /// Whether any queue has a thread for this carrier.
+    pub(crate) fn has_work(&self) -> bool {
+        self.look_at_shared_queues();
+        ReadyQueue::with(|started| self.waiting_sources(started)) != 0
     }
 
     #[inline]
@@ -224,10 +237,19 @@ impl Carrier {
             let Some(Self { remote, runtime, .. }) = carrier else { return };
             remote.held.store(cause);
             remote.load.is_stuck.store(cause.is_some(), Relaxed);
+            if cause.is_some() {
+                runtime.stand_in_for(remote);
+            }
             if cause.is_some() && runtime.backlog() > 0 {
                 runtime.wake_idle_carrier();
                 runtime.hurry_watchdog();
             }
         });
     }
+}
+
+/// The index of the carrier that the caller runs on, if any.
+#[inline]
+pub(crate) fn carrier_index() -> Option<usize> {
+    Carrier::with(|carrier| Some(carrier?.remote.index))
 }

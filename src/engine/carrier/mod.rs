@@ -1,5 +1,6 @@
 //! The scheduler's data: what each carrier owns, and what carriers share.
 
+pub(crate) mod async_runtime;
 pub(crate) mod backlog;
 pub(crate) mod fiber_cache;
 pub(crate) mod idle_set;

@@ -93,6 +93,11 @@ pub(crate) struct Activity {
     pub(crate) running: Option<u32>,
 }
 
+impl Activity {
+    /// Stands for the slot while the carrier runs async tasks.
+    pub(crate) const ASYNC_TASKS: u32 = u32::MAX - 1;
+}
+
 impl Progress {
     #[inline]
     pub(crate) fn publish(&self, activity: Activity) {

@@ -8,6 +8,7 @@ use std::thread::{JoinHandle, Thread};
 
 use crossbeam_utils::CachePadded;
 
+use super::async_runtime::AsyncRuntime;
 use super::idle_set::IdleSet;
 use super::placement::LastCarriers;
 use super::profile::Profiles;
@@ -40,6 +41,8 @@ pub(crate) struct RuntimeState {
     pub(crate) last_carriers: LastCarriers,
     /// The count of cancels when `injected` was last swept for cancelled threads.
     pub(crate) swept_at: AtomicU64,
+    /// Set before any carrier starts, if the runtime has one.
+    pub(crate) async_runtime: OnceLock<Box<dyn AsyncRuntime>>,
     closing: shim::AtomicBool,
     os_threads: Mutex<OsThreads>,
     pub(crate) watchdog: OnceLock<Thread>,
@@ -58,6 +61,7 @@ impl RuntimeState {
             profiles: Profiles::new(),
             last_carriers: LastCarriers::new(),
             swept_at: AtomicU64::new(0),
+            async_runtime: OnceLock::new(),
             closing: shim::AtomicBool::new(false),
             os_threads: Mutex::default(),
             watchdog: OnceLock::new(),
@@ -72,6 +76,23 @@ impl RuntimeState {
 
     pub(crate) fn os_threads(&self) -> MutexGuard<'_, OsThreads> {
         self.os_threads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn async_runtime(&self) -> Option<&dyn AsyncRuntime> {
+        self.async_runtime.get().map(|it| &**it)
+    }
+
+    /// Runs `f` inside the async runtime, if there is one, as a thread on `carrier` would be.
+    pub(crate) fn enter_async_runtime<R>(&self, carrier: usize, f: impl FnOnce() -> R) -> R {
+        let Some(async_runtime) = self.async_runtime() else { return f() };
+        let (mut f, mut result) = (Some(f), None);
+        async_runtime.enter(carrier, &mut || result = f.take().map(|f| f()));
+        result.expect("`enter` calls its argument once")
+    }
+
+    /// Has another OS thread run the async tasks of a carrier that cannot.
+    pub(crate) fn stand_in_for(&self, remote: &Remote) {
+        self.async_runtime().into_iter().for_each(|it| it.stand_in_for(remote.index));
     }
 
     /// Wakes a sleeping carrier for work that has just been added, unless one is searching already.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::engine::carrier::remote::Remote;
+use crate::engine::carrier::remote::{Activity, Remote};
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::config::TracePinned;
 use crate::engine::observe::pin_event::{HoldCause, PinEvent};
@@ -47,12 +47,15 @@ impl PinReporter {
         }
         let statuses =
             stall.remote.os_thread().map(|it| it.statuses.lock().clone()).unwrap_or_default();
-        let Some(status) = statuses.get(stall.slot) else { return Duration::ZERO };
-        let is_past_deadline =
-            stall.is_blocked && stall.held.is_none() && status.deadline().has_passed();
+        let is_task = stall.slot == Activity::ASYNC_TASKS;
+        let status = statuses.get(stall.slot);
+        let is_past_deadline = stall.is_blocked
+            && stall.held.is_none()
+            && status.is_some_and(|it| it.deadline().has_passed());
         let is_silenced = config.trace_pinned == TracePinned::Off && config.on_pinned.is_none();
-        let may_be_deadlock =
-            stall.held.is_some() && status.waiting().is_some_and(|it| it.kind != WaitKind::Sleep);
+        let is_sleeping =
+            status.and_then(Status::waiting).is_some_and(|it| it.kind == WaitKind::Sleep);
+        let may_be_deadlock = stall.held.is_some() && !is_sleeping;
         let threshold = match is_silenced && may_be_deadlock {
             true => LONG_HELD_WAIT,
             false if is_past_deadline => Duration::ZERO,
@@ -62,11 +65,21 @@ impl PinReporter {
             return threshold.min(stall.lasted + STUCK_AFTER);
         }
         let delayed = count_delayed(runtime, stall, statuses.iter());
-        let identity = status.identity().filter(|_| delayed > 0 || is_past_deadline);
-        let Some((thread, site)) = identity.and_then(|it| Some((it.id, it.site?))) else {
-            return stall.lasted + config.pin_threshold;
+        let culprit = match runtime.async_runtime() {
+            // It delays other tasks too, which cannot be counted.
+            Some(async_runtime) if is_task => Some((0, async_runtime.site())),
+            _ if delayed == 0 && !is_past_deadline => None,
+            _ => status.and_then(Status::identity).and_then(|it| Some((it.id, it.site?))),
         };
-        let names = status.names();
+        let Some((thread, site)) = culprit else {
+            return stall.lasted
+                + if stall.is_blocked {
+                    STUCK_AFTER.max(stall.lasted / 4)
+                } else {
+                    config.pin_threshold
+                };
+        };
+        let names = status.map(Status::names).unwrap_or_default();
         self.quiet_until.retain(|_, until| !until.has_passed());
         let key = (site, names.scope);
         if (is_silenced && !may_be_deadlock) || self.quiet_until.contains_key(&key) {
@@ -80,7 +93,7 @@ impl PinReporter {
             carrier: stall.remote.index,
             held: stall.lasted,
             is_blocked: stall.is_blocked,
-            cause: stall.held,
+            cause: if is_task { Some(HoldCause::AsyncTask) } else { stall.held },
             is_past_deadline,
             delayed,
             stack: Arc::default(),

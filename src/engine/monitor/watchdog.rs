@@ -98,6 +98,10 @@ impl Watchdog {
         if activity.running.is_some() {
             remote.progress.is_maintenance_due.store(true, Relaxed);
         }
+        if activity.running == Some(Activity::ASYNC_TASKS) && !seen.lasted.is_zero() {
+            // Unless one task has taken all this time, the carrier will now show that it is working.
+            remote.notify();
+        }
         // A carrier that gets through many threads is plainly working, and is not probed.
         let held = remote.held.load();
         let Some(slot) = activity.running.filter(|_| ticks as usize <= FEW / 2 || held.is_some())
@@ -121,6 +125,9 @@ impl Watchdog {
             }
         } else if !seen.lasted.is_zero() && remote.local_len() > 0 {
             remote.raise_offer(Offer::Behind);
+        }
+        if (is_blocked || seen.lasted > WATCHDOG_PERIOD * 3 / 2) && slot != Activity::ASYNC_TASKS {
+            self.runtime.stand_in_for(remote);
         }
         if lasted_before < STUCK_AFTER && seen.lasted >= STUCK_AFTER {
             // STALL HOOK

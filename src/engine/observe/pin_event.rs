@@ -21,6 +21,8 @@ pub enum HoldCause {
     ThreadLocalInit,
     /// It is inside a waker, hook or destructor, which a call that never waits has run.
     Callback,
+    /// It is no virtual thread, but a tokio task that the carrier runs between its threads.
+    AsyncTask,
 }
 
 impl HoldCause {
@@ -34,6 +36,9 @@ impl HoldCause {
             Self::ThreadLocalInit => {
                 "Use `per_thread!`, or make the value before the thread-local is first used."
             }
+            Self::AsyncTask => {
+                "In a tokio task, use `.await`: for blocking code, `loomlet::spawn(..).await`. Or run tokio on threads of its own, with `RuntimeBuilder::tokio`."
+            }
             Self::Callback => "Have the callback spawn a thread for the part that waits.",
         }
     }
@@ -42,6 +47,7 @@ impl HoldCause {
 impl fmt::Display for HoldCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::AsyncTask => "inside a tokio task",
             Self::Requested => "inside `hold_carrier`",
             Self::Poll => "inside a future that `block_on` is polling",
             Self::ThreadLocalInit => "inside the initialiser of a `thread_local!`",
@@ -56,7 +62,7 @@ impl fmt::Display for HoldCause {
 #[non_exhaustive]
 #[doc(alias = "VirtualThreadPinned")]
 pub struct PinEvent {
-    /// The thread's [id](crate::thread::Thread::id).
+    /// The thread's [id](crate::thread::Thread::id), or zero for a [tokio task](HoldCause::AsyncTask).
     pub thread: u64,
     /// Its name, if it was given one.
     pub name: Option<Arc<str>>,
@@ -83,6 +89,14 @@ pub struct PinEvent {
 impl fmt::Display for PinEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { site, carrier, held, delayed, .. } = self;
+        if let Some(cause @ HoldCause::AsyncTask) = self.cause {
+            let doing = if self.is_blocked { "blocked" } else { "computing" };
+            return write!(
+                f,
+                "loomlet: a tokio task, on the runtime set up at {site}, has pinned carrier {carrier} for {held:.0?}, {doing}; threads behind it: {delayed}.\n  {}",
+                cause.remedy()
+            );
+        }
         let (doing, remedy) = match (self.cause, self.is_blocked) {
             (Some(cause), _) => (format!("waiting {cause}"), cause.remedy()),
             (None, true) => (

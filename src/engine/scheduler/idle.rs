@@ -8,7 +8,6 @@ use crate::engine::carrier::remote::Offer;
 use crate::engine::time::clock::Moment;
 use crate::engine::tls_guard;
 use crate::engine::tuning::{SPARE_KEEP_ALIVE, SPIN};
-use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::engine::wake::remote_queue::Parker;
 use crate::shim::{fence, thread_local};
 
@@ -33,11 +32,14 @@ impl Scheduler<'_> {
             carrier.push_assigned(stranded);
             return true;
         }
+        carrier.shares.reset();
+        remote.progress.ready.set(0);
+        if self.task_driver.is_some() {
+            return self.idle_with_async_tasks();
+        }
         let began = Moment::refresh();
         self.pause(began);
-        carrier.shares.reset();
         remote.load.is_busy.store(false, Relaxed);
-        remote.progress.ready.set(0);
         let mut outcome = Outcome::DutyChanged;
         while outcome == Outcome::DutyChanged {
             outcome =
@@ -64,7 +66,7 @@ impl Scheduler<'_> {
             self.collect_events(now);
             if !carrier.takes_shared_work() {
                 break Outcome::DutyChanged;
-            } else if self.has_work() || carrier.steal(Offer::Surplus) {
+            } else if carrier.has_work() || carrier.steal(Offer::Surplus) {
                 break Outcome::Work;
             } else if runtime.is_closing() && self.try_to_leave() {
                 break Outcome::Leave;
@@ -72,7 +74,7 @@ impl Scheduler<'_> {
                 backoff.snooze();
             } else {
                 runtime.idle_set.begin_sleep(carrier.remote.index);
-                if !self.has_work() && !carrier.can_steal(Offer::Surplus) {
+                if !carrier.has_work() && !carrier.can_steal(Offer::Surplus) {
                     self.sleep_until_needed(now, Moment::NEVER);
                 }
                 runtime.idle_set.end_sleep(carrier.remote.index);
@@ -97,7 +99,7 @@ impl Scheduler<'_> {
             self.collect_events(now);
             if carrier.takes_shared_work() {
                 return Outcome::DutyChanged;
-            } else if self.has_work() {
+            } else if carrier.has_work() {
                 carrier.remote.load.is_busy.store(true, Relaxed);
                 fence(SeqCst);
                 return Outcome::Work;
@@ -108,19 +110,19 @@ impl Scheduler<'_> {
         }
     }
 
-    fn has_work(&self) -> bool {
-        self.carrier.look_at_shared_queues();
-        ReadyQueue::with(|queue| self.carrier.waiting_sources(queue)) != 0
-    }
-
     /// Blocks the OS thread until there is a wake-up, an event or a timer, or `until` comes.
     fn sleep_until_needed(&mut self, now: Moment, until: Moment) {
+        let next_wake_up = self.next_wake_up(now);
+        self.sleep(until.min(next_wake_up));
+    }
+
+    /// When a carrier that is about to sleep must wake by itself.
+    pub(super) fn next_wake_up(&mut self, now: Moment) -> Moment {
         let next_trim = self.trim(now);
         if self.carrier.remote.live() == 0 {
             self.timers.clear();
         }
-        let next_timer = self.timers.next();
-        self.sleep(until.min(next_timer).min(next_trim));
+        self.timers.next().min(next_trim)
     }
 
     pub(super) fn sleep(&self, until: Moment) {
@@ -152,6 +154,7 @@ impl Scheduler<'_> {
             return false;
         }
         remote.os_thread.store(0, Relaxed);
+        remote.load.is_busy.store(false, Relaxed);
         remote.set_on_duty(false);
         if tls_guard::is_barred() {
             // This OS thread will never end, so nobody may join it.

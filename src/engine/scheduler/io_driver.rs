@@ -22,6 +22,10 @@ pub(crate) trait Driver: Any {
 
     /// Ends the current or next `poll`, from any OS thread.
     fn interrupter(&self) -> Waker;
+
+    /// A descriptor that becomes readable when `poll` has something to do.
+    #[cfg(all(unix, feature = "tokio"))]
+    fn descriptor(&self) -> std::os::fd::RawFd;
 }
 
 /// This OS thread's driver, made by `create` on first use. Only a carrier ever polls it.

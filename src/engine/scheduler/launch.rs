@@ -54,9 +54,9 @@ pub(crate) fn spawn_carrier(
     remote.is_taken.store(true, Release);
     remote.set_on_duty(true);
 
-    let (report, outcome) = mpsc::channel();
+    let ((report, outcome), index) = (mpsc::channel(), remote.index);
     let (runtime, occupancy) = (runtime.clone(), Occupancy(remote.clone()));
-    let thread = platform::start_thread(format!("loomlet-{}", remote.index), move || {
+    let thread = platform::start_thread(format!("loomlet-{index}"), move || {
         let mut _bar = None;
         let mut job = Some((work, report, occupancy));
         let mut run = || {
@@ -68,10 +68,10 @@ pub(crate) fn spawn_carrier(
                 _bar = tls_guard::is_barred().then(|| tls_guard::Bar);
             }
         };
-        match &runtime.config.around_carrier {
+        runtime.enter_async_runtime(index, || match &runtime.config.around_carrier {
             Some(around) => around(&mut run),
             None => run(),
-        }
+        });
     })?;
     os_threads.threads.push(thread);
     Ok(Starting(outcome))
@@ -110,6 +110,11 @@ fn run_carrier(
 
     carrier.install(|| work(&mut Scheduler::new(&carrier, fibers)));
 
+    if let Some(async_runtime) = runtime.async_runtime() {
+        // Threads on other carriers may still need this one's tasks.
+        let is_last = runtime.os_threads().carriers == 0;
+        if is_last { async_runtime.shut_down() } else { async_runtime.stand_in_for(remote.index) }
+    }
     remote.progress.stacks.set(0);
     remote.progress.stack_bytes.set(0);
     block_cache::reset(false);

@@ -39,6 +39,11 @@ impl Schedule {
         }
     }
 
+    /// Leaves `time` out of what is next counted as the work of threads.
+    pub(super) fn skip(&mut self, time: Duration) {
+        self.counted_until = self.counted_until + time;
+    }
+
     /// Called as the carrier finds work after being idle.
     pub(super) fn restart(&mut self, now: Moment) {
         (self.counted_until, self.next_poll, self.slice_end) =
@@ -58,9 +63,13 @@ impl Scheduler<'_> {
 
         self.collect_events(now);
         if now >= self.schedule.next_poll {
-            if let Some(driver) = io_driver::watching() {
+            if self.task_driver.is_some() {
+                self.run_async_tasks(None);
+                let spent = Moment::refresh().since(now);
+                carrier.remote.progress.busy_nanos.add(spent.as_nanos() as u64);
+                self.schedule.skip(spent);
+            } else if let Some(driver) = io_driver::watching() {
                 driver.poll(Some(Duration::ZERO));
-                self.schedule.counted_until = Moment::refresh();
             }
             self.schedule.next_poll = Moment::recent() + IO_POLL_PERIOD;
         }

@@ -2,6 +2,7 @@
 //! [maintenance](super::maintenance).
 
 use super::maintenance::Schedule;
+use crate::engine::carrier::async_runtime::TaskDriver;
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::time_share::Source;
 use crate::engine::fiber::table::Fibers;
@@ -20,6 +21,7 @@ pub(crate) struct Scheduler<'a> {
     pub(crate) fibers: Fibers,
     pub(super) timers: TimerQueue,
     pub(super) schedule: Schedule,
+    pub(super) task_driver: Option<Box<dyn TaskDriver>>,
     /// A bit for each of the last eight times that it ran out of work, set if that lasted long.
     pub(super) long_idles: u8,
     /// A buffer for wake-ups from other OS threads.
@@ -34,6 +36,10 @@ impl<'a> Scheduler<'a> {
             fibers,
             timers: TimerQueue::default(),
             schedule: Schedule::new(Moment::refresh()),
+            task_driver: carrier
+                .runtime
+                .async_runtime()
+                .and_then(|it| it.driver(carrier.remote.index)),
             long_idles: u8::MAX,
             remote_wakes: Vec::new(),
             trimmer: Trimmer::new(),

@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use once_cell::sync::OnceCell;
 
+use crate::engine::carrier::async_runtime::AsyncRuntime;
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::carrier::runtime_state::take;
@@ -27,14 +28,23 @@ thread_local! {
     static DELAYS_DEFAULT: Cell<bool> = const { Cell::new(false) };
 }
 
+pub(crate) type MakeAsyncRuntime =
+    Arc<dyn Fn(&RuntimeHandle) -> io::Result<Box<dyn AsyncRuntime>> + Send + Sync>;
+
 /// Starts threads on one runtime. It does not keep that runtime from shutting down.
 #[derive(Clone)]
 pub(crate) struct RuntimeHandle(pub(crate) Arc<RuntimeState>);
 
 impl RuntimeHandle {
     /// Starts a runtime.
-    pub(crate) fn launch(config: Config) -> io::Result<Self> {
+    pub(crate) fn launch(
+        config: Config,
+        async_runtime: Option<MakeAsyncRuntime>,
+    ) -> io::Result<Self> {
         let runtime = Arc::new(RuntimeState::new(config));
+        if let Some(make) = async_runtime {
+            _ = runtime.async_runtime.set(make(&Self(runtime.clone()))?);
+        }
         let started = (0..runtime.config.parallelism)
             .try_for_each(|_| launch::spawn_carrier(&runtime, |scheduler| scheduler.run())?.wait());
         let listen =
@@ -84,8 +94,9 @@ impl RuntimeHandle {
                            after `build_default` has returned";
             return Err(message.into());
         }
-        DEFAULT
-            .get_or_try_init(|| Ok(Self::launch(Settings::default().or_environment()?.check()?)?))
+        DEFAULT.get_or_try_init(|| {
+            Ok(Self::launch(Settings::default().or_environment()?.check()?, None)?)
+        })
     }
 
     #[track_caller]
@@ -116,7 +127,15 @@ impl RuntimeHandle {
         }
     }
 
-    fn own() -> Option<Self> {
+    /// Whether the caller is on a carrier, or has entered a runtime.
+    #[cfg(feature = "tower")]
+    #[inline]
+    pub(crate) fn has_own() -> bool {
+        Carrier::with(|carrier| carrier.is_some()) || Self::own().is_some()
+    }
+
+    /// The runtime that the caller runs on, or has entered.
+    pub(crate) fn own() -> Option<Self> {
         let carried = Carrier::with(|carrier| Some(Self(carrier?.runtime.clone())));
         carried.or_else(|| ENTERED.try_with(|entered| entered.borrow().clone()).ok()?)
     }

@@ -17,6 +17,8 @@ use crate::shim::SpinLock;
 pub(crate) struct SpawnOptions {
     pub(crate) site: Site,
     pub(crate) name: Option<Arc<str>>,
+    /// Whether dumps and reports treat the threads of this name as a group of their own.
+    pub(crate) is_name_a_group: bool,
     /// That of its [executor](crate::engine::ExecutorTag), if it has one.
     pub(crate) sibling_key: Option<u64>,
     /// A size from [`checked_stack_size`](crate::engine::checked_stack_size).
@@ -39,10 +41,24 @@ impl SpawnOptions {
         Self {
             site,
             name: None,
+            is_name_a_group: false,
             sibling_key: None,
             stack_size: None,
             inherits_locals: true,
             inherits_span: false,
+        }
+    }
+
+    /// For a server's request, which is named after its route and starts on its connection's carrier.
+    #[cfg(feature = "tower")]
+    #[inline]
+    pub(crate) fn for_request(site: Site, route: Option<Arc<str>>) -> Self {
+        Self {
+            name: route,
+            is_name_a_group: true,
+            sibling_key: Some(Origin::NO_SIBLINGS),
+            inherits_span: true,
+            ..Self::at(site).without_locals()
         }
     }
 
@@ -100,6 +116,7 @@ impl SpawnOptions {
     pub(crate) fn extras(self, maker: &Context, scope: Option<Arc<str>>) -> Box<Extras> {
         let span = if self.inherits_span { spans::current() } else { None };
         let inherited = if self.inherits_locals { maker.locals.inheritable() } else { Vec::new() };
+        let scope = if self.is_name_a_group { self.name.clone() } else { scope };
         let names = Names { thread: self.name, scope };
         Box::new(Extras {
             names,

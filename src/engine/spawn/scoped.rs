@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::runtime_state::RuntimeState;
+use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::{Site, WaitKind};
 use crate::engine::spawn::handle::RuntimeHandle;
 use crate::engine::spawn::options::{SpawnOptions, Unstarted};
@@ -65,14 +66,8 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
         Context::with(
             #[inline(always)]
             |owner| {
-                if let Some(cause) = owner.holds.cause()
-                    && runtime.config.max_carriers == 1
-                    && Carrier::with(|it| it.is_some_and(|it| std::ptr::eq(&*it.runtime, runtime)))
-                {
-                    hold::refuse(
-                        cause,
-                        "this thread opens a scope, but its runtime has only one carrier",
-                    );
+                if let Some(cause) = owner.holds.cause() {
+                    check_can_wait(cause, runtime);
                 }
                 let mut scope = ScopeData::new(name, owner.task().id, owner.lineage());
                 // SAFETY: the regions are new and stay in this frame. Both are unlinked below,
@@ -105,6 +100,17 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                 }
             },
         )
+    }
+}
+
+/// Leaving a scope cannot panic, so a scope that could not be waited for is refused as it opens.
+#[cold]
+fn check_can_wait(cause: HoldCause, runtime: &RuntimeState) {
+    let is_own = Carrier::with(|it| it.is_some_and(|it| std::ptr::eq(&*it.runtime, runtime)));
+    if cause == HoldCause::AsyncTask {
+        hold::refuse(cause, "a scope has to wait for its subtasks");
+    } else if is_own && runtime.config.max_carriers == 1 {
+        hold::refuse(cause, "this thread opens a scope, but its runtime has only one carrier");
     }
 }
 

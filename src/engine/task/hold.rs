@@ -72,6 +72,18 @@ pub(crate) fn held() -> Option<HoldCause> {
     Context::if_virtual(|context| context.holds.cause())?
 }
 
+/// Whether a wait by the caller would stall a carrier.
+#[inline]
+pub(crate) fn must_not_wait() -> bool {
+    held().is_some() || is_async_task()
+}
+
+/// Whether the caller is a tokio task that a carrier runs.
+#[inline]
+pub(crate) fn is_async_task() -> bool {
+    Context::if_any(|context| context.holds.cause()) == Some(Some(HoldCause::AsyncTask))
+}
+
 /// Panics for a wait that can never end, and fails the simulation that it is in.
 #[cold]
 #[track_caller]
@@ -82,6 +94,27 @@ pub(crate) fn refuse(cause: HoldCause, what: &str) -> ! {
     );
     violation::record(&message);
     panic!("{message}")
+}
+
+/// A wait by a tokio task that a carrier runs. It panics if it may. Otherwise it is a held wait until
+/// this is dropped.
+pub(super) struct TaskWait(());
+
+impl TaskWait {
+    #[cold]
+    pub(super) fn begin(wait: Wait<'_>) -> Self {
+        if wait.may_panic {
+            refuse(HoldCause::AsyncTask, &format!("this loomlet call has to wait ({})", wait.kind));
+        }
+        ON_HELD_WAIT.get()(Some(HoldCause::AsyncTask));
+        Self(())
+    }
+}
+
+impl Drop for TaskWait {
+    fn drop(&mut self) {
+        ON_HELD_WAIT.get()(None);
+    }
 }
 
 impl Context {

@@ -14,7 +14,7 @@ use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::stack_request::{self, Sample};
 use crate::engine::observe::status::{WaitKind, Waiting};
 use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
-use crate::engine::task::hold::hold;
+use crate::engine::task::hold::{TaskWait, hold};
 use crate::engine::task::raw::RawJoinHandle;
 use crate::engine::task::spans;
 use crate::engine::task::wait_listener::announce_wait;
@@ -341,6 +341,8 @@ impl Context {
     #[cold]
     fn block_os_thread(&self, blocker: &OsBlocker, wait: Wait<'_>) {
         self.deferred.prepare_to_wait();
+        let is_task = self.holds.cause() == Some(HoldCause::AsyncTask);
+        let _task_wait = is_task.then(|| TaskWait::begin(wait));
         let _announced = announce_wait();
         let remote_queue = &blocker.registration.remote_queue;
         let start = Moment::now();

@@ -21,6 +21,12 @@ impl WakeKey {
         Self(occupant << SLOT_BITS | u64::from(slot))
     }
 
+    /// The key of a [callback](super::callbacks), which is on no OS thread. Numbers repeat only after
+    /// 2^44 keys.
+    pub(crate) fn of_callback(number: u64) -> Self {
+        Self(number % (1 << (SLOT_BITS + GENERATION_BITS)))
+    }
+
     #[inline]
     pub(crate) fn os_thread(self) -> u32 {
         (self.0 >> (SLOT_BITS + GENERATION_BITS)) as u32

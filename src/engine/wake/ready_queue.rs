@@ -9,6 +9,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
+use std::task::Waker;
 
 use crate::engine::wake::key::WakeKey;
 use crate::shim::thread_local;
@@ -32,6 +33,8 @@ pub(crate) struct ReadyQueue {
     vacant: Vec<u32>,
     pub(crate) woken: VecDeque<u32>,
     pub(crate) yielded: VecDeque<u32>,
+    /// Set while the carrier runs async tasks for want of threads. It makes it stop.
+    pub(crate) on_work: Option<Waker>,
 }
 
 impl ReadyQueue {
@@ -42,6 +45,7 @@ impl ReadyQueue {
             vacant: Vec::new(),
             woken: VecDeque::new(),
             yielded: VecDeque::new(),
+            on_work: None,
         }
     }
 
@@ -72,9 +76,23 @@ impl ReadyQueue {
         let slot = &mut self.slots[index as usize];
         if std::mem::take(&mut slot.parked) {
             self.woken.push_back(index);
+            self.note_work();
         } else {
             slot.notified = true;
         }
+    }
+
+    /// Called when the carrier has got a thread to run.
+    #[inline(always)]
+    pub(crate) fn note_work(&mut self) {
+        if self.on_work.is_some() {
+            self.stop_async_tasks();
+        }
+    }
+
+    #[cold]
+    fn stop_async_tasks(&mut self) {
+        self.on_work.take().into_iter().for_each(Waker::wake);
     }
 
     #[inline]

@@ -77,14 +77,24 @@ impl RemoteQueue {
 
     /// Calls `block` unless the remote_queue has notified. Waking `alarm` must end that call.
     pub(crate) fn sleep(&self, alarm: Waker, block: impl FnOnce()) {
-        let mut inner = self.inner.lock();
-        if self.is_notified() {
-            return;
+        if self.set_alarm(alarm) {
+            block();
+            self.clear_alarm();
         }
-        inner.alarm = Some(alarm);
-        drop(inner);
-        block();
-        self.inner.lock().alarm = None;
+    }
+
+    /// Has the next post wake `alarm`. Returns false, and does nothing, if there has been one.
+    pub(crate) fn set_alarm(&self, alarm: Waker) -> bool {
+        let mut inner = self.inner.lock();
+        let is_quiet = !self.is_notified();
+        if is_quiet {
+            inner.alarm = Some(alarm);
+        }
+        is_quiet
+    }
+
+    pub(crate) fn clear_alarm(&self) {
+        let _alarm = self.inner.lock().alarm.take();
     }
 }
 

@@ -45,6 +45,11 @@ impl WakeKey {
     fn post(same_os_thread: &[Self]) {
         if let Some(os_thread) = OsThreadEntry::get(same_os_thread[0].os_thread()) {
             os_thread.remote_queue.post(same_os_thread);
+        } else {
+            same_os_thread
+                .iter()
+                .filter(|key| **key != Self::NOBODY)
+                .for_each(|key| super::callbacks::wake(*key));
         }
     }
 

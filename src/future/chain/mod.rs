@@ -25,7 +25,7 @@ use super::queue::Queue;
 use super::stage::{Outcome, Stage, StageExecutor, skip_all};
 use super::state::FutureState;
 use super::trampoline::{self, contain};
-use crate::engine::{CachedArc, Cancellable, DetachedRegion, Site};
+use crate::engine::{self, CachedArc, Cancellable, DetachedRegion, Site};
 use crate::error::{CancelReason, Error};
 use crate::shim::{SpinLock, SpinLockGuard};
 use crate::unhandled::report;
@@ -147,6 +147,10 @@ impl Chain {
         if let Some(executor) = stage.take_executor() {
             runner.lock().stages.push(stage);
             runner.move_to(executor, outcome);
+        } else if engine::is_async_task() {
+            // A tokio task on a carrier, where the stage could not wait.
+            runner.lock().stages.push(stage);
+            runner.resume(outcome);
         } else {
             runner.begin(|| stage.run(outcome));
         }

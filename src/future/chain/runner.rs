@@ -4,6 +4,7 @@ use std::mem::{replace, take};
 use std::sync::Arc;
 
 use super::Chain;
+use crate::engine::{self, RuntimeHandle};
 use crate::error::Error;
 use crate::future::ends::{Consumer, Source};
 use crate::future::stage::{Outcome, Stage, StageExecutor, Step, discard};
@@ -51,6 +52,8 @@ impl Chain {
     }
 
     fn run_stages(&self, mut step: Step, handover: &mut Option<Handover>) {
+        // A stage may wait, so it does not run where that would stall a carrier.
+        let must_not_wait = engine::must_not_wait();
         loop {
             let outcome = match step {
                 Step::Value(value) => Ok(value),
@@ -73,6 +76,11 @@ impl Chain {
             }
             if let Some(executor) = state.stages.front_mut().and_then(Stage::take_executor) {
                 return *handover = Some(Handover::Move(executor, outcome));
+            }
+            if !state.stages.is_empty() && must_not_wait {
+                drop(state);
+                return *handover =
+                    Some(Handover::Move(Arc::new(RuntimeHandle::current()), outcome));
             }
             let Some(stage) = state.stages.pop() else {
                 let (consumer, outcome) = state.conclude(outcome);

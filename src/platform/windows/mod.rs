@@ -11,3 +11,4 @@ pub(super) mod stack;
 pub(super) fn check_room_for_thread() -> std::io::Result<()> {
     Ok(())
 }
+pub(super) mod termination;

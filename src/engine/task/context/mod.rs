@@ -12,6 +12,7 @@ mod os_thread;
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
+use std::task::Waker;
 
 use corosensei::Yielder;
 
@@ -23,6 +24,7 @@ use crate::engine::task::raw::TaskRef;
 use crate::engine::task::region::Region;
 use crate::engine::task::scoped_values::Bindings;
 use crate::engine::time::clock::Moment;
+use crate::engine::wake::callbacks::Callback;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::os_threads::Registration;
 use crate::engine::wake::remote_queue::Parker;
@@ -217,13 +219,6 @@ impl Context {
         is_anchor: bool,
         f: impl FnOnce() -> R,
     ) -> R {
-        struct Unlink<'a>(&'a Region);
-        impl Drop for Unlink<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                self.0.unlink();
-            }
-        }
         let anchor = if is_anchor { innermost } else { self.anchor() };
         let _unlink = Unlink(innermost);
         struct Leave<'a>(&'a Context, Regions);
@@ -275,6 +270,16 @@ impl Context {
     }
 }
 
+/// Unlinks a region when dropped.
+struct Unlink<'a>(&'a Region);
+
+impl Drop for Unlink<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.unlink();
+    }
+}
+
 /// Puts a cell's old value back when dropped.
 struct Restore<'a, T: Copy>(&'a Cell<T>, T);
 
@@ -309,6 +314,23 @@ impl Region {
     #[inline]
     pub(crate) fn nested<R>(deadline: Moment, f: impl FnOnce() -> R) -> R {
         Context::with(|context| context.run_below(Some(context.region()), deadline, f))
+    }
+
+    /// Runs `f`, and wakes `waker` if the current region is cancelled before or while it runs. A
+    /// deadline is no cancel here.
+    pub(crate) fn wake_on_cancel<R>(waker: Waker, f: impl FnOnce() -> R) -> R {
+        let (callback, watcher) = (Callback::new(waker), Region::new());
+        // SAFETY: the region is new and stays in this frame, as the current one does. It is unlinked
+        // before either ends.
+        Self::with_current(|current| unsafe {
+            watcher.attach(Some(current), callback.0, Moment::NEVER)
+        });
+        let _unlink = Unlink(&watcher);
+        watcher.link();
+        if watcher.check().is_err() {
+            callback.0.wake();
+        }
+        f()
     }
 
     /// Runs `f` in a new region that is inside no other.

@@ -1,0 +1,142 @@
+//! Plain functions as axum handlers.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, FromRequestParts, MatchedPath, Request};
+use axum::handler::Handler;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+
+use super::layer::RequestContext;
+use crate::tower::request_thread::{Origin, error_response};
+
+/// Makes an axum handler of `f`, a plain function of up to 16 of axum's extractors.
+///
+/// For each request the extractors run first, and then `f` runs on a virtual thread of its own, where
+/// it may block. That thread starts in the request's `tracing` span. It never runs inside a
+/// middleware's poll, so it sees no task-locals: pass the user's identity as an `Extension`, or bind
+/// a scoped value with [`RequestLayer::around`](super::RequestLayer::around).
+///
+/// If `f` panics, the answer is an empty 500. It works under [`serve`](super::serve) and under axum's
+/// own `serve` alike.
+///
+/// ```
+/// use axum::{Router, extract::{Path, State}, http::StatusCode, routing::put};
+/// use loomlet::web;
+///
+/// fn rename(State(shop): State<&'static str>, Path(id): Path<u32>, name: String) -> (StatusCode, String) {
+///     (StatusCode::ACCEPTED, format!("item {id} of {shop} is now {name}"))
+/// }
+///
+/// let router: Router = Router::new().route("/items/{id}", put(web::handler(rename))).with_state("tea shop");
+/// ```
+///
+/// # Cancellation
+///
+/// The thread is cancelled when its client goes away, or when a timeout layer gives up on it.
+#[track_caller]
+pub fn handler<F>(f: F) -> BlockingHandler<F> {
+    BlockingHandler(Arc::new(Shared { f, origin: Origin::caller() }))
+}
+
+/// The handler that [`handler`] makes.
+pub struct BlockingHandler<F>(Arc<Shared<F>>);
+
+struct Shared<F> {
+    f: F,
+    origin: Origin,
+}
+
+/// What a [`RequestLayer`](super::RequestLayer) asks for, taken before the extractors use the request.
+struct Layered {
+    context: Arc<RequestContext>,
+    route: Option<Arc<str>>,
+    head: Option<Parts>,
+}
+
+impl Layered {
+    fn of(head: &Parts) -> Option<Box<Self>> {
+        let context = head.extensions.get::<Arc<RequestContext>>()?.clone();
+        let route = head.extensions.get::<MatchedPath>().map(|path| path.as_str().into());
+        Some(Box::new(Self { head: context.needs_head().then(|| head.clone()), context, route }))
+    }
+}
+
+impl<F: Send + Sync + 'static> BlockingHandler<F> {
+    async fn run(
+        self,
+        layered: Option<Box<Layered>>,
+        call: impl FnOnce(&F) -> Response + Send + 'static,
+    ) -> Response {
+        let executor = layered.as_ref().and_then(|it| it.context.executor().cloned());
+        let (route, shared) = (layered.as_ref().and_then(|it| it.route.clone()), self.0.clone());
+        let respond = move || match layered {
+            Some(layered) => layered.context.enter(layered.head.as_ref(), || call(&shared.f)),
+            None => call(&shared.f),
+        };
+        let responded = self.0.origin.run(executor.as_ref(), route, respond).await;
+        responded.unwrap_or_else(|error| error_response(&error))
+    }
+}
+
+type ResponseFuture = Pin<Box<dyn Future<Output = Response> + Send>>;
+
+impl<F, R, S> Handler<((),), S> for BlockingHandler<F>
+where
+    F: Fn() -> R + Send + Sync + 'static,
+    R: IntoResponse,
+{
+    type Future = ResponseFuture;
+
+    fn call(self, request: Request, _: S) -> ResponseFuture {
+        Box::pin(self.run(Layered::of(&request.into_parts().0), |f| f().into_response()))
+    }
+}
+
+/// Implements `Handler` for functions of these extractors, and of each shorter list. As in axum, only
+/// the last may take the body.
+macro_rules! handlers {
+    ($($part:ident)*) => {
+        #[allow(non_snake_case, unused_mut, reason = "each value has its type's name, and there may be none")]
+        impl<F, R, S, Via, $($part,)* Last> Handler<(Via, $($part,)* Last), S> for BlockingHandler<F>
+        where
+            F: Fn($($part,)* Last) -> R + Send + Sync + 'static,
+            R: IntoResponse,
+            S: Send + Sync + 'static,
+            $($part: FromRequestParts<S> + Send + 'static,)*
+            Last: FromRequest<S, Via> + Send + 'static,
+        {
+            type Future = ResponseFuture;
+
+            fn call(self, request: Request, state: S) -> ResponseFuture {
+                let (mut head, body) = request.into_parts();
+                let layered = Layered::of(&head);
+                let respond = async move {
+                    $(let $part = $part::from_request_parts(&mut head, &state).await.map_err(IntoResponse::into_response)?;)*
+                    let last = Last::from_request(Request::from_parts(head, body), &state).await;
+                    let last = last.map_err(IntoResponse::into_response)?;
+                    Ok(self.run(layered, move |f| f($($part,)* last).into_response()).await)
+                };
+                Box::pin(async move { respond.await.unwrap_or_else(|rejection: Response| rejection) })
+            }
+        }
+        handlers!(@shorter $($part)*);
+    };
+    (@shorter) => {};
+    (@shorter $first:ident $($rest:ident)*) => { handlers!($($rest)*); };
+}
+handlers!(T1 T2 T3 T4 T5 T6 T7 T8 T9 T10 T11 T12 T13 T14 T15);
+
+impl<F> Clone for BlockingHandler<F> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<F> fmt::Debug for BlockingHandler<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BlockingHandler").field(&self.0.origin).finish()
+    }
+}
