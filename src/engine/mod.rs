@@ -54,6 +54,7 @@ pub(crate) use spawn::detached_region::DetachedRegion;
 pub(crate) use spawn::handle::{MakeAsyncRuntime, RuntimeHandle};
 pub(crate) use spawn::options::{SpawnOptions, Unstarted};
 pub(crate) use spawn::scoped::{RawScope, ScopedJoinHandle};
+pub(crate) use task::cancel_count::note_cancel;
 pub(crate) use task::context::Context;
 pub(crate) use task::deferred::{Deferred, DeferredJob};
 pub(crate) use task::executor_tag::ExecutorTag;

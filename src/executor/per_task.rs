@@ -217,6 +217,7 @@ impl VirtualThreadPerTaskExecutor {
         self.0.is_stopped.store(true, Relaxed);
         self.shutdown();
         self.0.token.cancel_for(CancelReason::Shutdown);
+        crate::engine::note_cancel();
     }
 
     /// [Shuts down](Self::shutdown), and waits until every task has ended, cancelled ones included.

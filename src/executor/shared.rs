@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::in_flight::InFlight;
 use crate::cancel::CancelToken;
-use crate::engine::{self, ExecutorTag, RuntimeHandle, Site, SpawnOptions, Start};
+use crate::engine::{self, Cancellable, ExecutorTag, RuntimeHandle, Site, SpawnOptions, Start};
 use crate::error::{BoxError, Cancelled, Error, Rejection};
 use crate::future::{Job, StageExecutor, VCompletableFuture};
 use crate::shim::Ordering::Relaxed;
@@ -51,6 +51,12 @@ impl Drop for Admission {
     }
 }
 
+impl Cancellable for Admission {
+    fn is_cancelled(&self) -> bool {
+        self.0.is_stopped.load(Relaxed)
+    }
+}
+
 impl Shared {
     #[inline]
     fn admit(self: &Arc<Self>, site: Site) -> Result<(Admission, SpawnOptions), Error> {
@@ -88,7 +94,20 @@ impl Shared {
         at_limit: AtLimit,
         task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
     ) -> Result<VCompletableFuture<T>, Error> {
-        let (admission, plan) = self.admit(site)?;
+        self.submit_named(site, None, at_limit, task)
+    }
+
+    /// Like `submit`, and gives the thread `name` in place of the one from the executor's settings.
+    #[inline]
+    pub(super) fn submit_named<T: Send + 'static>(
+        self: &Arc<Self>,
+        site: Site,
+        name: Option<Arc<str>>,
+        at_limit: AtLimit,
+        task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<VCompletableFuture<T>, Error> {
+        let (admission, mut plan) = self.admit(site)?;
+        plan.name = name.or(plan.name);
         let (permit, limit) = match &self.limit {
             None => (None, None),
             Some(limit) if at_limit == AtLimit::Refuse => {

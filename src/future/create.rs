@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::chain::Chain;
 use super::handle::VCompletableFuture;
 use super::stage::{Step, erased};
-use crate::engine::{self, Bindings, Moment, SpawnOptions, Start, Unstarted};
+use crate::engine::{self, Bindings, Cancellable, Moment, SpawnOptions, Start, Unstarted};
 use crate::error::{BoxError, Error};
 use crate::time::wait_until;
 
@@ -64,15 +64,14 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     #[inline]
     pub(crate) fn prepare(
         plan: SpawnOptions,
-        guard: impl Send + 'static,
+        guard: impl Cancellable + 'static,
         f: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> (Unstarted, Self) {
         let [chain, claim] = Chain::new(plan.site);
         let (future, bindings) = (Self::of(claim), Bindings::current());
         let thread = SpawnOptions { inherits_span: true, ..plan }.detached_with(
-            chain,
-            move |chain, start: Start| {
-                let _guard = guard;
+            (chain, guard),
+            move |(chain, _guard), start: Start| {
                 chain.begin(move || {
                     Step::of(&bindings, || match start.and_then(|()| engine::check()) {
                         Ok(()) => Step::ready(f()),

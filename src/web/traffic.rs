@@ -60,7 +60,7 @@ impl InFlight {
         if self.ends_by_closing && body.size_hint().exact().is_none() {
             self.traffic.is_cut.store(true, Relaxed);
         }
-        WatchedBody { body, request: self }
+        WatchedBody { body, _request: self }
     }
 }
 
@@ -72,7 +72,7 @@ impl Drop for InFlight {
 
 pub(super) struct WatchedBody {
     body: Body,
-    request: InFlight,
+    _request: InFlight,
 }
 
 impl HttpBody for WatchedBody {

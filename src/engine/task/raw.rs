@@ -87,6 +87,12 @@ impl Cancellable for () {
     }
 }
 
+impl<A: Cancellable, B: Cancellable> Cancellable for (A, B) {
+    fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled() || self.1.is_cancelled()
+    }
+}
+
 pub(crate) struct Header {
     state: AtomicUsize,
     vtable: &'static Vtable,
