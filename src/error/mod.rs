@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 pub use self::panic::Panic;
-pub(crate) use self::panic::{Payload, catch, discard_panic, never_unwinding};
+pub(crate) use self::panic::{Payload, catch, discard_panic, never_unwinding, tokio_hint};
 pub(crate) use self::unwinding::{is_unwinding, while_suspended};
 
 /// Any error, boxed. `?` converts every error type, and strings, to it.

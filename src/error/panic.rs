@@ -23,7 +23,9 @@ impl Panic {
     pub(super) fn new(payload: Payload) -> Self {
         let text = payload.downcast_ref::<&str>().copied();
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-        let message = text.unwrap_or("(the payload is not a string)").to_owned();
+        let text = text.unwrap_or("(the payload is not a string)");
+        let message =
+            tokio_hint(text).map_or_else(|| text.to_owned(), |hint| format!("{text}; {hint}"));
         Self(Arc::new(Caught { message, payload: Mutex::new(Some(payload)) }))
     }
 
@@ -95,4 +97,14 @@ pub(crate) fn discard_panic(payload: Payload) {
     if let Err(again) = catch(|| drop(payload)) {
         std::mem::forget(again);
     }
+}
+
+/// The way out, if `message` is that of a panic for want of a tokio runtime. The second is sqlx's.
+pub(crate) fn tokio_hint(message: &str) -> Option<&'static str> {
+    let lacks_tokio =
+        ["no reactor running", "requires a Tokio context"].iter().any(|it| message.contains(it));
+    lacks_tokio.then_some(
+        "to use tokio from loomlet, enable its `tokio` feature and begin `main` with \
+         `Runtime::builder().start_tokio()?.build_default()?`",
+    )
 }

@@ -29,6 +29,11 @@ pub(super) fn install() {
         if let Some(Ok(note)) = Context::if_virtual(|context| describe(context, info)) {
             violation::print(&note);
         }
+        if let Some(hint) = info.payload_as_str().and_then(crate::error::tokio_hint)
+            && (cfg!(feature = "tokio") || Context::if_any(|_| ()).is_some())
+        {
+            violation::print(&format!("help: {hint}"));
+        }
     }));
 }
 
