@@ -73,9 +73,9 @@ pub mod ureq;
 pub mod web;
 
 pub use blocking::blocking;
-pub use cancel::{
-    CancelToken, check_cancelled, on_cancel, shield, shutdown_signal, timeout, timeout_at,
-};
+#[cfg(feature = "signal")]
+pub use cancel::shutdown_signal;
+pub use cancel::{CancelToken, check_cancelled, on_cancel, shield, timeout, timeout_at};
 pub use continuation::Continuation;
 pub use engine::{InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};

@@ -1,6 +1,7 @@
 //! Deadlines, shields and checks: the calls that shape and read the current region.
 
 mod hook;
+#[cfg(feature = "signal")]
 mod signal;
 mod token;
 
@@ -10,6 +11,7 @@ use crate::engine::{self, Moment, Region};
 use crate::error::Cancelled;
 
 pub use hook::on_cancel;
+#[cfg(feature = "signal")]
 pub use signal::shutdown_signal;
 pub use token::CancelToken;
 

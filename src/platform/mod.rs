@@ -21,6 +21,7 @@ pub(crate) use os::overflow::{SignalStack, on_fault, write_and_abort};
 pub(crate) use os::probe::Probe;
 pub(crate) use os::signal::Signal;
 pub(crate) use os::stack::{Stack, StackId, StackPool};
+#[cfg(feature = "signal")]
 pub(crate) use os::termination::on_termination;
 #[cfg(all(target_os = "linux", feature = "tokio"))]
 pub(crate) use os::timer_fd::TimerFd;

@@ -22,6 +22,7 @@ pub(super) mod signal;
 pub(super) mod stack;
 
 pub(super) use memory::check_room_for_thread;
+#[cfg(feature = "signal")]
 pub(super) mod termination;
 #[cfg(all(target_os = "linux", feature = "tokio"))]
 #[path = "linux/timer_fd.rs"]

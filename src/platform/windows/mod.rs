@@ -11,4 +11,5 @@ pub(super) mod stack;
 pub(super) fn check_room_for_thread() -> std::io::Result<()> {
     Ok(())
 }
+#[cfg(feature = "signal")]
 pub(super) mod termination;
