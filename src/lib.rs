@@ -22,7 +22,7 @@
 //! | Run things at once | [`scope()`], [`map_concurrent`], [`spawn`], [`VCompletableFuture`], [`executor`] |
 //! | Stop them | [`timeout`], [`CancelToken`], [`shield`] |
 //! | Pass context down | [`ScopedValue`] |
-//! | Coordinate and limit them | [`sync`], [`channel`], [`retry()`] |
+//! | Coordinate and limit them | [`Downstream`], [`sync`], [`channel`], [`retry()`] |
 //! | Do I/O | [`net`], [`fs`], [`blocking()`], [`block_on`] |
 //! | See and test them | [`diagnostics`], [`testing`] |
 //!
@@ -40,6 +40,7 @@ pub mod channel;
 mod compile_fail;
 pub mod continuation;
 pub mod diagnostics;
+mod downstream;
 mod engine;
 mod error;
 pub mod executor;
@@ -77,6 +78,9 @@ pub use blocking::blocking;
 pub use cancel::shutdown_signal;
 pub use cancel::{CancelToken, check_cancelled, on_cancel, shield, timeout, timeout_at};
 pub use continuation::Continuation;
+pub use downstream::{
+    CircuitBreaker, CircuitState, Downstream, DownstreamBuilder, DownstreamMetrics,
+};
 pub use engine::{InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
 pub use executor::{OverloadRejectingExecutor, VirtualThreadPerTaskExecutor};

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use crate::error::Cancelled;
 use crate::lowlevel::checkpoint;
-use crate::time::sleep;
+use crate::time::{self, sleep};
 
-/// How often [`retry`] tries, and how long it pauses in between.
+/// How often [`retry`] or a [`Downstream`](crate::Downstream) tries, and how long it pauses in
+/// between.
 ///
 /// The default is 5 attempts, with pauses that double from 100 ms to at most 30 s, and jitter.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Backoff {
-    attempts: u32,
+    pub(crate) attempts: u32,
     first_delay: Duration,
     max_delay: Duration,
     factor: f64,
@@ -79,11 +80,13 @@ impl Backoff {
         Self { jitter, ..self }
     }
 
-    fn pauses(self) -> impl Iterator<Item = Duration> {
+    /// The pauses between attempts. They end early at one that would outlast the caller's deadline.
+    pub(crate) fn pauses(self) -> impl Iterator<Item = Duration> {
         let grow = move |delay: &Duration| Some(scale(*delay, self.factor).min(self.max_delay));
         std::iter::successors(Some(self.first_delay), grow)
             .map(move |delay| scale(delay, 1.0 - self.jitter * fastrand::f64()))
             .take(self.attempts as usize - 1)
+            .take_while(|pause| time::remaining().is_none_or(|left| *pause < left))
     }
 }
 
@@ -101,7 +104,10 @@ fn scale(delay: Duration, by: f64) -> Duration {
 /// up its attempts, and gives the last result.
 ///
 /// A [`timeout`](crate::timeout) around this bounds all attempts together, and one inside `attempt`
-/// bounds each.
+/// bounds each. No pause begins that would outlast the deadline: the last error is returned at once.
+///
+/// To call another service, prefer a [`Downstream`](crate::Downstream), whose retries share a budget
+/// and so cannot multiply the load in an outage.
 ///
 /// ```
 /// use std::io::{self, ErrorKind};

@@ -129,7 +129,7 @@ pub enum Error {
     Panicked(Panic),
     /// The work was refused and never ran.
     #[error(transparent)]
-    Rejected(Rejection),
+    Rejected(#[from] Rejection),
     /// The work returned an error. Its message and its source are that error's own.
     #[error(transparent)]
     Failed(Cause),
@@ -266,4 +266,41 @@ pub enum Rejection {
     /// As much work is in flight as the executor allows.
     #[error("rejected: too much work is in flight; try again later, or raise the cap")]
     AtCapacity,
+    /// A [`Downstream`](crate::Downstream)'s circuit breaker is open.
+    #[error("rejected: the circuit breaker of {downstream:?} is open; try again later")]
+    CircuitOpen {
+        /// The downstream's name.
+        downstream: &'static str,
+    },
+    /// A [`Downstream`](crate::Downstream) is at its limit, and so is its queue.
+    #[error("rejected: the queue for {downstream:?} is full; try again later, or raise max_queue")]
+    QueueFull {
+        /// The downstream's name.
+        downstream: &'static str,
+    },
+    /// A [`Downstream`](crate::Downstream) is at its limit, and could not answer before the
+    /// caller's deadline.
+    #[error("rejected: {downstream:?} is too busy to answer before the deadline; try again later")]
+    DeadlineTooClose {
+        /// The downstream's name.
+        downstream: &'static str,
+    },
+}
+
+impl Rejection {
+    /// The name of the [`Downstream`](crate::Downstream) that refused the call, if one did.
+    pub const fn downstream(&self) -> Option<&'static str> {
+        match *self {
+            Self::ShutDown | Self::Overloaded | Self::AtCapacity => None,
+            Self::CircuitOpen { downstream }
+            | Self::QueueFull { downstream }
+            | Self::DeadlineTooClose { downstream } => Some(downstream),
+        }
+    }
+}
+
+impl From<Rejection> for io::Error {
+    fn from(rejection: Rejection) -> Self {
+        Self::other(rejection)
+    }
 }

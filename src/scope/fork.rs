@@ -41,7 +41,20 @@ impl<'scope, 'env, E> Scope<'scope, 'env, E> {
     where
         E: Send,
     {
-        supervisor::fork(&self.0, Location::caller(), f)
+        self.fork_at(Location::caller(), f)
+    }
+
+    /// Like [`fork`](Self::fork), but reports and dumps give `site` as the line that forked.
+    #[inline]
+    pub(crate) fn fork_at<T: Send + 'scope>(
+        &'scope self,
+        site: &'static Location<'static>,
+        f: impl FnOnce() -> Result<T, E> + Send + 'scope,
+    ) -> Subtask<'scope, T, E>
+    where
+        E: Send,
+    {
+        supervisor::fork(&self.0, site, f)
     }
 
     /// Waits until every subtask forked so far has ended. The body may fork again afterwards.

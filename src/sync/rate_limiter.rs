@@ -121,6 +121,17 @@ impl RateLimiter {
         self.turnstile.available_permits() > 0 && self.take(count).is_ok()
     }
 
+    /// How long until `count` tokens have come, if nobody else takes any. It suits a `Retry-After`
+    /// header.
+    pub fn time_until(&self, count: u32) -> Duration {
+        let (rate, token, now) = (u128::from(self.tokens), self.period.as_nanos(), Moment::now());
+        let bucket = self.bucket.lock();
+        let refill = now.since(bucket.at.unwrap_or(now)).as_nanos() * rate;
+        let missing = bucket.missing.saturating_sub(refill) + u128::from(count) * token;
+        let short = missing.saturating_sub(u128::from(self.burst) * token);
+        u64::try_from(short.div_ceil(rate)).map_or(Duration::MAX, Duration::from_nanos)
+    }
+
     /// Takes the tokens, or says when they will be there.
     fn take(&self, count: u32) -> Result<(), Moment> {
         let (rate, token, now) = (u128::from(self.tokens), self.period.as_nanos(), Moment::now());

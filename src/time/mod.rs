@@ -2,8 +2,11 @@
 
 mod ticker;
 
+mod clock_id;
+
 use std::time::{Duration, Instant};
 
+pub(crate) use clock_id::{ClockId, PerSimulation};
 use once_cell::sync::Lazy;
 
 use crate::engine::{self, Moment};

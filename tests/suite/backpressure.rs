@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use loomlet::sync::{CountDownLatch, RateLimiter};
 use loomlet::{
-    Backoff, Cancelled, Error, ScopedValue, as_completed, for_each_concurrent, map_concurrent,
-    retry, sleep, spawn, thread, time, timeout,
+    Backoff, CancelToken, Cancelled, Error, ScopedValue, as_completed, for_each_concurrent,
+    map_concurrent, retry, sleep, spawn, thread, time, timeout,
 };
 
 use crate::common::{
@@ -150,8 +150,20 @@ fn the_longest_duration_means_never_and_stays_cancellable() {
         let never = Backoff::new().delays(Duration::MAX, Duration::MAX);
         let mut attempts = 0;
         let fail = || Err::<(), _>(Error::new(format!("{}", (attempts += 1, attempts).1)));
-        assert!(timeout(HOUR, || retry(never, |_| true, fail)).unwrap_err().is_timeout());
+        let stop = CancelToken::new();
+        let signal = stop.clone();
+        spawn(move || sleep(HOUR).map(|()| signal.cancel()));
+        assert!(stop.run(|| retry(never, |_| true, fail)).unwrap_err().is_cancelled());
         assert_eq!(attempts, 1);
+    });
+}
+
+#[test]
+fn retry_gives_the_last_error_rather_than_pause_past_the_deadline() {
+    simulated(|| {
+        let (backoff, start) = (Backoff::new().delays(SECOND, HOUR).jitter(0.0), time::now());
+        assert_eq!(timeout(7 * SECOND, || pauses(backoff)), [SECOND, 2 * SECOND]);
+        assert_eq!(time::now() - start, 3 * SECOND);
     });
 }
 
