@@ -84,7 +84,7 @@ pub use downstream::{
 pub use engine::{InvalidSetting, TracePinned};
 pub use error::{BoxError, CancelReason, Cancelled, Cause, Error, Panic, Rejection};
 pub use executor::{OverloadRejectingExecutor, VirtualThreadPerTaskExecutor};
-pub use fan_out::{Completed, as_completed, for_each_concurrent, map_concurrent};
+pub use fan_out::{Completed, Pipeline, as_completed, for_each_concurrent, map_concurrent};
 pub use future::{Promise, SharedFuture, VCompletableFuture, block_on, try_block_on};
 pub use retry::{Backoff, retry};
 pub use runtime::{BuildError, Runtime, RuntimeBuilder, StillRunning};

@@ -1,17 +1,18 @@
 //! Running a function on many items, a limited number at a time.
 //!
-//! The calling thread pulls the items, forks a subtask for each and collects the results. An item
-//! counts against the limit until its result is collected, so a slow consumer holds back the input.
+//! Each item gets a subtask, which leaves its result in [`Results`]. An item counts against the limit
+//! until its result is taken, so a slow consumer holds back the input. In the functions here the
+//! calling thread pulls the input, which therefore need not be `Send`. In a [`Pipeline`] a subtask does.
 
-mod in_order;
+mod pipeline;
+mod results;
 
 use std::fmt;
+use std::panic::Location;
 
-use in_order::InOrder;
+pub use pipeline::Pipeline;
+use results::{Order, Results};
 
-use crate::cancel::check_cancelled;
-use crate::channel::{self, RecvError, Sender};
-use crate::error::CancelReason::Requested;
 use crate::error::Cancelled;
 use crate::lowlevel::checkpoint;
 use crate::scope::{Scope, scope};
@@ -21,8 +22,9 @@ use crate::thread::is_virtual;
 /// Runs `f` on each item, each on a virtual thread of its own and at most `limit` at once, and gives
 /// the results in the order of the items.
 ///
-/// Items are pulled only as places come free, on the calling thread. The calls are subtasks of a
-/// [`scope`]: they may borrow, and they inherit scoped values, deadlines and cancellation.
+/// The calling thread pulls an item only when fewer than `limit` are running, and a slow item holds up
+/// no other. The calls are subtasks of a [`scope`]: they may borrow, and they inherit scoped values,
+/// deadlines and cancellation. To use results before all are ready, see [`Scope::map_ordered`].
 ///
 /// ```
 /// use loomlet::{Error, map_concurrent};
@@ -57,12 +59,13 @@ where
 {
     let numbered = |(index, item)| Ok((index, f(item)?));
     as_completed(items.into_iter().enumerate(), limit, numbered, |results| {
-        let mut ordered = InOrder::new();
+        let mut values = Vec::new();
         for result in results {
             let (index, value) = result?;
-            ordered.insert(index, value);
+            values.resize_with(values.len().max(index + 1), || None);
+            values[index] = Some(value);
         }
-        Ok(ordered.into_vec())
+        Ok(values.into_iter().map(|value| value.expect("every item has ended")).collect())
     })
 }
 
@@ -100,7 +103,8 @@ where
 /// Like [`map_concurrent`], but `consume` iterates over the results as they finish, on the calling
 /// thread. When it returns, the calls still in progress are cancelled and waited for.
 ///
-/// Free places are filled before each result is given, so an input that waits delays the results.
+/// The calling thread also pulls the input, so an input that waits delays the results. That of
+/// [`Scope::map_unordered`] does not.
 ///
 /// ```
 /// use loomlet::{Error, as_completed};
@@ -134,27 +138,28 @@ where
     T: Send,
     E: From<Cancelled> + Send,
 {
-    assert!(limit > 0, "a concurrency limit of 0 would let nothing run; use 1 or more");
-    let (f, (sender, finished)) = (&f, &channel::unbounded());
+    check_limit(limit);
+    let calls = &Calls {
+        f,
+        site: Location::caller(),
+        results: Results::new(Order::Completion),
+        batch: SpinLock::new(Vec::new()),
+    };
     let (mut items, mut in_flight) = (items.into_iter().fuse(), 0);
-    let (run, batch) = (&|item| report(f(item), sender), &SpinLock::new(Vec::new()));
     scope(|s| {
         let mut next = || -> Result<Option<T>, Cancelled> {
             while in_flight < limit {
                 checkpoint()?;
                 let Some(item) = items.next() else { break };
-                start(s, item, run, batch);
+                calls.start(s, item);
                 in_flight += 1;
             }
             if in_flight == 0 {
                 return Ok(None);
             }
-            let value = finished.recv().map_err(|error| match error {
-                RecvError::Cancelled(cancelled) => cancelled,
-                RecvError::Closed => check_cancelled().err().unwrap_or(Requested.into()),
-            })?;
+            let value = calls.results.take()?.transpose()?;
             in_flight -= 1;
-            Ok(Some(value))
+            Ok(value)
         };
         let value = consume(&mut Completed { next: &mut next, has_failed: false })?;
         if in_flight > 0 {
@@ -162,6 +167,11 @@ where
         }
         Ok(value)
     })
+}
+
+#[track_caller]
+fn check_limit(limit: usize) {
+    assert!(limit > 0, "a concurrency limit of 0 would let nothing run; use 1 or more");
 }
 
 /// The results of [`as_completed`], in the order that they finish.
@@ -188,40 +198,43 @@ impl<T> fmt::Debug for Completed<'_, T> {
     }
 }
 
-/// Has a subtask `run` the item.
-///
-/// A fork from an OS thread costs many times one from a carrier. So there, items gather in `batch`
-/// until a carrier gets to the first one's subtask, which forks the others.
-#[inline]
-fn start<'scope, A: Send, E: Send>(
-    scope: &'scope Scope<'scope, '_, E>,
-    item: A,
-    run: &'scope (impl Fn(A) -> Result<(), E> + Sync),
-    batch: &'scope SpinLock<Vec<A>>,
-) {
-    if is_virtual() {
-        scope.fork(move || run(item));
-        return;
-    }
-    let mut gathered = batch.lock();
-    gathered.push(item);
-    if gathered.len() == 1 {
-        drop(gathered);
-        scope.fork(move || {
-            let mut items = std::mem::take(&mut *batch.lock()).into_iter();
-            let first = items.next();
-            items.for_each(|item| drop(scope.fork(move || run(item))));
-            first.map_or(Ok(()), run)
-        });
-    }
+/// The subtasks of one call of [`as_completed`].
+struct Calls<F, A, T> {
+    f: F,
+    site: &'static Location<'static>,
+    results: Results<T>,
+    /// Items from an OS thread that have no subtask yet.
+    batch: SpinLock<Vec<A>>,
 }
 
-/// Sends a value to the consumer, and leaves an error to the scope. A scope ignores the error of a
-/// subtask that was cancelled by itself, so the consumer is then told not to wait for it.
-#[inline]
-fn report<T, E>(result: Result<T, E>, consumer: &Sender<T>) -> Result<(), E> {
-    if result.is_err() && check_cancelled().is_err() {
-        consumer.close();
+impl<F: Fn(A) -> Result<T, E> + Sync, A: Send, T: Send, E: Send> Calls<F, A, T> {
+    /// A fork from an OS thread costs many times one from a carrier. So there, items gather in
+    /// `batch` until a carrier gets to the first one's subtask, which forks the others.
+    #[inline]
+    fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_, E>, item: A) {
+        if is_virtual() {
+            return self.fork(scope, move || item);
+        }
+        let mut batch = self.batch.lock();
+        batch.push(item);
+        if batch.len() == 1 {
+            drop(batch);
+            self.fork(scope, move || {
+                let mut items = std::mem::take(&mut *self.batch.lock()).into_iter();
+                let first = items.next().expect("a batch is taken once");
+                items.for_each(|item| self.fork(scope, move || item));
+                first
+            });
+        }
     }
-    result.map(|value| drop(consumer.try_send(value)))
+
+    #[inline]
+    fn fork<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_, E>,
+        item: impl FnOnce() -> A + Send + 'scope,
+    ) {
+        let call = |calls: &&Self| (calls.f)(item());
+        scope.fork_then(self.site, self, call, |calls, result| calls.results.put(0, result));
+    }
 }

@@ -57,6 +57,23 @@ impl<'scope, 'env, E> Scope<'scope, 'env, E> {
         supervisor::fork(&self.0, site, f)
     }
 
+    /// Forks `f` with no handle, and outside the scope's limit.
+    ///
+    /// However the subtask ends, even if it is skipped or panics, `then` gets what joining it would
+    /// give. By then the scope has recorded its error. Both closures get `shared`.
+    #[inline]
+    pub(crate) fn fork_then<S: Send + 'scope, T>(
+        &'scope self,
+        site: &'static Location<'static>,
+        shared: S,
+        f: impl FnOnce(&S) -> Result<T, E> + Send + 'scope,
+        then: impl FnOnce(&S, Result<T, Cancelled>) + Send + 'scope,
+    ) where
+        E: Send,
+    {
+        supervisor::fork_then(&self.0, site, shared, f, then);
+    }
+
     /// Waits until every subtask forked so far has ended. The body may fork again afterwards.
     ///
     /// # Cancellation

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::limit::Limit;
-use super::subtask::{Failure, Queue, Subtask, SubtaskState};
+use super::subtask::{Failure, Outcome, Queue, Subtask, SubtaskState};
 use crate::engine::{self, Context, Moment, Site, Start};
-use crate::error::{CancelReason, Cancelled, Error};
+use crate::error::{CancelReason, Cancelled, Error, catch};
 use crate::lowlevel::{Bindings, checkpoint_shielded};
 use crate::shim::Ordering::{Acquire, Release};
 use crate::shim::{AtomicBool, SpinLock};
@@ -167,10 +167,7 @@ pub(super) fn fork<'scope, T: Send + 'scope, E: Send, X: Sync>(
     let bindings = Bindings::current();
     let (subtask, member) = group.prepare(site, move |start: Start| {
         let _place = Place(group);
-        bindings.run(|| match start {
-            Ok(()) => f().map_err(|error| failed(group, error)),
-            Err(cancelled) => Err(skipped(group, cancelled)),
-        })
+        bindings.run(|| run_subtask(group, start, f))
     });
     let admitted = match queue {
         Some(limit) => limit.admit_or_queue(member.handle.task().id, subtask),
@@ -182,6 +179,43 @@ pub(super) fn fork<'scope, T: Send + 'scope, E: Send, X: Sync>(
             Subtask::forked(member, None)
         }
         None => Subtask::forked(member, Some(group)),
+    }
+}
+
+/// See [`Scope::fork_then`](super::Scope::fork_then).
+#[inline]
+pub(super) fn fork_then<'scope, S: Send + 'scope, T, E: Send>(
+    group: &'scope Group<'scope, '_, E>,
+    site: Site,
+    shared: S,
+    f: impl FnOnce(&S) -> Result<T, E> + Send + 'scope,
+    then: impl FnOnce(&S, Result<T, Cancelled>) + Send + 'scope,
+) {
+    let bindings = Bindings::current();
+    let job = move |start: Start| {
+        bindings.run(|| {
+            let result = match catch(|| run_subtask(group, start, || f(&shared))) {
+                Ok(outcome) => outcome.map_err(|failure| failure.cancelled),
+                Err(panic) => {
+                    group.record_panic(panic);
+                    Err(CancelReason::SiblingFailed.into())
+                }
+            };
+            then(&shared, result);
+        });
+    };
+    group.start(group.prepare(site, job).0);
+}
+
+#[inline]
+fn run_subtask<T, E, X>(
+    group: &Group<'_, '_, E, X>,
+    start: Start,
+    f: impl FnOnce() -> Result<T, E>,
+) -> Outcome<T, E> {
+    match start {
+        Ok(()) => f().map_err(|error| failed(group, error)),
+        Err(cancelled) => Err(skipped(group, cancelled)),
     }
 }
 

@@ -11,8 +11,8 @@ mod cancellation;
 mod channels;
 mod continuations;
 mod descriptors;
-mod dropping;
 mod downstream;
+mod dropping;
 mod dumps;
 mod errors;
 mod executor;
@@ -23,6 +23,7 @@ mod never_switches;
 #[cfg(feature = "backtrace")]
 mod observing;
 mod per_thread;
+mod pipelines;
 mod policies;
 mod pool;
 mod runtimes;

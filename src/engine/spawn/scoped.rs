@@ -27,7 +27,7 @@ use crate::engine::task::spans;
 use crate::engine::task::{cancel_count, hold};
 use crate::engine::time::clock::Moment;
 use crate::engine::wake::key::WakeKey;
-use crate::error::{CancelReason, Cancelled, catch, never_unwinding};
+use crate::error::{CancelReason, Cancelled, Payload, catch, never_unwinding};
 
 /// A set of borrowing threads, with some state `S` for them to share.
 pub(crate) struct RawScope<'scope, 'env: 'scope, S: 'env> {
@@ -193,6 +193,11 @@ impl<'scope, S> RawScope<'scope, '_, S> {
     #[inline]
     pub(crate) fn is_owner(&self) -> bool {
         Context::with(|context| context.task().id == self.scope.owner_id)
+    }
+
+    /// Does what a member's uncaught panic does.
+    pub(crate) fn record_panic(&self, panic: Payload) {
+        self.scope.record_panic(panic);
     }
 
     pub(crate) fn has_panicked(&self) -> bool {
