@@ -1,4 +1,4 @@
-//! The tower layer in an axum server on tokio.
+//! Plain functions as handlers of a stock axum server, which runs on a tokio of its own.
 
 use std::convert::Infallible;
 use std::io::Write;
@@ -13,7 +13,7 @@ use axum::routing::{get, post};
 use loomlet::executor::Load;
 use loomlet::net::TcpStream;
 use loomlet::sync::{CountDownLatch, Semaphore};
-use loomlet::tower::VirtualThreadLayer;
+use loomlet::web::{RequestLayer, handler};
 use loomlet::{
     BoxError, OverloadRejectingExecutor, VirtualThreadPerTaskExecutor, for_each_concurrent,
     is_virtual, sleep, spawn,
@@ -36,14 +36,13 @@ fn status(address: SocketAddr, path: &str) -> u16 {
 #[test]
 fn handlers_read_their_bodies_and_block_side_by_side() {
     static ALL_IN: CountDownLatch = CountDownLatch::new(100);
-    async fn length(body: String) -> String {
+    fn length(body: String) -> String {
         ALL_IN.count_down();
         ALL_IN.wait().unwrap();
         format!("{} {}", is_virtual(), body.len())
     }
     one_carrier().run(|| {
-        let address =
-            serve(Router::new().route("/", post(length)).layer(VirtualThreadLayer::new()));
+        let address = serve(Router::new().route("/", post(handler(length))));
         let call = |size: usize| -> Result<(), BoxError> {
             let mut response = agent().post(format!("http://{address}/")).send("x".repeat(size))?;
             assert_eq!(response.body_mut().read_to_string()?, format!("true {size}"));
@@ -60,15 +59,16 @@ fn a_handler_is_cancelled_when_its_client_goes_away() {
         one_carrier().run(|| {
             let (stage, executor) = (Arc::new(AtomicUsize::new(0)), Arc::new(executor()));
             let shared = stage.clone();
-            let handler = async move || {
+            let endless = move || {
                 shared.store(1, SeqCst);
                 sleep(Duration::MAX).unwrap_err();
                 shared.store(2, SeqCst);
             };
-            let layer = VirtualThreadLayer::with_executor(executor.clone());
-            let mut client =
-                TcpStream::connect(serve(Router::new().route("/", get(handler)).layer(layer)))
-                    .unwrap();
+            let layer = RequestLayer::new().executor(executor.clone());
+            let mut client = TcpStream::connect(serve(
+                Router::new().route("/", get(handler(endless))).layer(layer),
+            ))
+            .unwrap();
             client.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
             until(|| stage.load(SeqCst) == 1);
             drop(client);
@@ -81,7 +81,7 @@ fn a_handler_is_cancelled_when_its_client_goes_away() {
 fn overload_a_full_executor_and_shutdown_give_503_and_a_panic_500() {
     static IS_HOT: AtomicBool = AtomicBool::new(false);
     static GATE: Semaphore = Semaphore::new(0);
-    async fn fail() {
+    fn fail() {
         std::panic::resume_unwind(Box::new("the handler failed"));
     }
     one_carrier().run(|| {
@@ -89,10 +89,10 @@ fn overload_a_full_executor_and_shutdown_give_503_and_a_panic_500() {
         let builder = OverloadRejectingExecutor::builder().max_in_flight(1).period(MILLI);
         let executor = Arc::new(builder.sampler(sampler).on_event(drop).build().unwrap());
         let router = Router::new()
-            .route("/", get(async || ()))
-            .route("/wait", get(async || GATE.acquire().unwrap().forget()))
-            .route("/fail", get(fail));
-        let address = serve(router.layer(VirtualThreadLayer::with_executor(executor.clone())));
+            .route("/", get(handler(|| ())))
+            .route("/wait", get(handler(|| GATE.acquire().unwrap().forget())))
+            .route("/fail", get(handler(fail)));
+        let address = serve(router.layer(RequestLayer::new().executor(executor.clone())));
         let when_idle = |path| {
             until(|| executor.in_flight() == 0);
             status(address, path)
@@ -123,16 +123,16 @@ fn a_plain_handler_runs_in_the_requests_span_and_never_blocks_the_server() {
     let runtime = one_carrier();
     let executor =
         runtime.run(|| VirtualThreadPerTaskExecutor::builder().max_concurrency(1).build());
-    let service = VirtualThreadLayer::with_executor(Arc::new(executor)).handler(|_: Request<()>| {
+    let service = loomlet::tower::service_fn(|_: Request<()>| {
         GATE.acquire().unwrap().forget();
         Ok::<_, Infallible>(Response::new(Span::current().metadata().map(|span| span.name())))
-    });
+    })
+    .executor(Arc::new(executor));
     let server = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let requests = [service.clone(), service].map(|service| {
         server.spawn(service.oneshot(Request::new(())).instrument(tracing::info_span!("request")))
     });
     server.spawn(async { GATE.add_permits(2) });
-    for request in requests {
-        assert_eq!(*server.block_on(request).unwrap().unwrap().body(), Some("request"));
-    }
+    let [first, second] = requests.map(|request| server.block_on(request).unwrap().unwrap());
+    assert_eq!((*first.body(), second.status().as_u16()), (Some("request"), 503));
 }
