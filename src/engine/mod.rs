@@ -18,6 +18,8 @@ mod config;
 
 mod wake;
 
+mod simulation;
+
 mod task;
 
 mod carrier;
@@ -49,7 +51,7 @@ pub(crate) use observe::status::Site;
 pub use observe::status::WaitKind;
 pub(crate) use observe::violation;
 pub(crate) use scheduler::io_driver;
-pub(crate) use scheduler::simulation::DeadlockSignal;
+pub(crate) use simulation::{EventKey, RealWait, Simulation, Stuck};
 pub(crate) use spawn::detached_region::DetachedRegion;
 pub(crate) use spawn::handle::{MakeAsyncRuntime, RuntimeHandle};
 pub(crate) use spawn::options::{SpawnOptions, Unstarted};
@@ -68,10 +70,10 @@ pub use task::region::Region;
 pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;
 pub(crate) use task::wait_listener::{WaitListener, listen_to_waits};
-pub(crate) use time::clock::{Moment, is_simulated};
 #[cfg(feature = "tokio")]
 pub(crate) use {
     carrier::async_runtime::{AsyncRuntime, TaskDriver},
     carrier::runtime_state::RuntimeState,
     scheduler::async_tasks,
 };
+pub(crate) use time::clock::{Moment, instant_now, is_simulated};

@@ -12,7 +12,9 @@ use crossbeam_utils::CachePadded;
 use once_cell::sync::OnceCell;
 
 use super::trampoline::contain;
-use crate::engine::{self, Moment, RawJoinHandle, RuntimeHandle, Site, SpawnOptions, Start};
+use crate::engine::{
+    EventKey, Moment, RawJoinHandle, RuntimeHandle, Simulation, Site, SpawnOptions, Start,
+};
 use crate::error::Cancelled;
 use crate::shim::SpinLock;
 use crate::time::wait_until;
@@ -41,7 +43,8 @@ pub(crate) struct Timer(Keeper);
 
 enum Keeper {
     TimerShard(&'static SpinLock<TimerShard>, Key),
-    /// On a virtual clock, or if the OS gives no thread.
+    Simulation(Arc<Simulation>, EventKey),
+    /// If the OS gives no thread.
     Thread(RawJoinHandle<()>),
 }
 
@@ -58,6 +61,12 @@ impl Timer {
     /// Rings `callback` at `due`, on the caller's runtime.
     #[track_caller]
     pub(crate) fn set(due: Moment, site: Site, callback: Arc<dyn TimerCallback>) -> Self {
+        if let Some(simulation) = Simulation::current() {
+            let runtime = RuntimeHandle::current();
+            let key =
+                simulation.timers.add(due, move |outcome| fire(callback, outcome, site, runtime));
+            return Self(Keeper::Simulation(simulation, key));
+        }
         let Some(clock) = clock() else {
             let wait = move |start: Start| callback.fire(start.and_then(|()| wait_until(due)));
             let (thread, handle) = SpawnOptions::at(site).without_locals().joinable(wait);
@@ -86,6 +95,7 @@ impl Drop for Timer {
                 // As in `look_at`, this may be the last reference to its runtime.
                 contain(|| drop(removed));
             }
+            Keeper::Simulation(simulation, key) => simulation.timers.remove(*key),
             Keeper::Thread(handle) => handle.task().cancel(),
         }
     }
@@ -104,8 +114,7 @@ impl TimerShard {
 fn clock() -> Option<&'static Thread> {
     static CLOCK: OnceCell<Thread> = OnceCell::new();
     let start = || crate::platform::start_thread("loomlet-timers", keep_time);
-    let running = || CLOCK.get_or_try_init(|| start().map(|clock| clock.thread().clone())).ok();
-    (!engine::is_simulated()).then(running)?
+    CLOCK.get_or_try_init(|| start().map(|clock| clock.thread().clone())).ok()
 }
 
 fn keep_time() {
@@ -134,12 +143,22 @@ fn look_at(shard: &SpinLock<TimerShard>) -> Moment {
             return if has_rung { now } else { shard.next_look };
         };
         drop(shard);
-        SpawnOptions::at(site)
-            .without_locals()
-            .detached(move |_| callback.fire(Ok(())))
-            .start_urgently_on(&runtime);
-        // The last reference to a runtime drops its user's hooks.
-        contain(|| drop(runtime));
+        fire(callback, Ok(()), site, runtime);
         has_rung = true;
     }
+}
+
+/// Runs `callback` on a new thread, ahead of the runtime's backlog.
+fn fire(
+    callback: Arc<dyn TimerCallback>,
+    outcome: Result<(), Cancelled>,
+    site: Site,
+    runtime: RuntimeHandle,
+) {
+    SpawnOptions::at(site)
+        .without_locals()
+        .detached(move |_| callback.fire(outcome))
+        .start_urgently_on(&runtime);
+    // The last reference to a runtime drops its user's hooks.
+    contain(|| drop(runtime));
 }

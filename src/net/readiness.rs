@@ -10,6 +10,7 @@ use std::task::Waker;
 
 use mio::event::Event;
 
+use crate::engine::RealWait;
 use crate::lowlevel::{Ticket, WaitQueue};
 use crate::shim::SpinLock;
 
@@ -95,7 +96,7 @@ impl Readiness {
     /// Makes `task` the one to wake, and returns false if there has been an event since `seen`.
     pub(super) fn subscribe(&self, direction: Direction, seen: Seen, task: &Waker) -> bool {
         // Cloned and dropped outside the lock, as it may run any code.
-        let mut task = Some(task.clone());
+        let mut task = Some(RealWait::waker(task));
         self.with(direction, |side| {
             let is_quiet = side.events == seen.events;
             if is_quiet {

@@ -9,7 +9,7 @@ use super::os::AsDescriptor;
 use super::poller::{Local, Poller};
 use super::readiness::{Direction, Readiness, Seen};
 use super::registrations::Registrations;
-use crate::engine::Moment;
+use crate::engine::{Moment, RealWait};
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
 
 /// What the loop needs to know of a call.
@@ -69,6 +69,7 @@ impl Waits {
             let watch = turn.watch.insert(self.0.arm(io, poller)?);
             if let Some(ticket) = watch.enlist(direction, seen, waker()) {
                 local.iter().for_each(|local| local.waiters.update(|count| count + 1));
+                let _real = RealWait::begin();
                 let parked = park(WaitKind::Io.wait().until(until));
                 local.iter().for_each(|local| local.waiters.update(|count| count - 1));
                 watch.withdraw(direction, ticket);

@@ -6,6 +6,7 @@ compile_error!("loomlet supports Linux, macOS and Windows");
 mod before_main;
 mod bounds;
 mod os_mutex;
+mod child_threads;
 mod thread;
 mod walk;
 
@@ -15,6 +16,7 @@ mod os;
 
 pub(crate) use before_main::before_main;
 pub(crate) use bounds::Bounds;
+pub(crate) use child_threads::ChildThreads;
 pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos, sharpen_timers};
 pub(crate) use os::footprint::memory_share;
 pub(crate) use os::overflow::{SignalStack, on_fault, write_and_abort};

@@ -7,7 +7,6 @@ mod clock_id;
 use std::time::{Duration, Instant};
 
 pub(crate) use clock_id::{ClockId, PerSimulation};
-use once_cell::sync::Lazy;
 
 use crate::engine::{self, Moment};
 use crate::error::Cancelled;
@@ -88,6 +87,7 @@ pub(crate) fn wait_until(until: Moment) -> Result<(), Cancelled> {
 }
 
 /// The current time: [`Instant::now`], except in a simulation, where it is the virtual clock's.
+/// That clock starts at the real time.
 ///
 /// ```
 /// use std::time::Duration;
@@ -99,10 +99,5 @@ pub(crate) fn wait_until(until: Moment) -> Result<(), Cancelled> {
 /// ```
 #[inline]
 pub fn now() -> Instant {
-    static VIRTUAL_EPOCH: Lazy<Instant> = Lazy::new(Instant::now);
-    if engine::is_simulated() {
-        *VIRTUAL_EPOCH + Moment::now().since(Moment::default())
-    } else {
-        Instant::now()
-    }
+    engine::instant_now()
 }

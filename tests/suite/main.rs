@@ -42,3 +42,4 @@ mod stacks;
 mod stalls;
 mod threads;
 mod ticker;
+mod virtual_clock;

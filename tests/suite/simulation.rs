@@ -55,15 +55,6 @@ fn a_wait_that_is_due_at_the_very_first_moment_ends() {
 }
 
 #[test]
-fn a_yield_loop_does_not_stop_the_clock() {
-    static WOKE: AtomicBool = AtomicBool::new(false);
-    simulate(0, || {
-        spawn(|| sleep(HOUR).map(|()| WOKE.store(true, SeqCst)));
-        until(|| WOKE.load(SeqCst));
-    });
-}
-
-#[test]
 fn threads_left_behind_are_cancelled_and_end() {
     let drops = Drops::default();
     let token = drops.token();

@@ -62,6 +62,11 @@ impl WaitKind {
         Self::Scope,
         Self::Park,
     ];
+
+    /// Whether any thread could end such a wait, rather than time or the end of known threads.
+    pub(crate) fn is_open(self) -> bool {
+        !matches!(self, Self::Sleep | Self::Join | Self::Scope)
+    }
 }
 
 impl fmt::Display for WaitKind {

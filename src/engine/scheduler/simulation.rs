@@ -1,121 +1,226 @@
 //! A carrier's loop for tests: the order of threads comes from a seed, and time is virtual.
+//!
+//! The clock moves only when no thread can run. It then jumps to the next timer, unless a thread
+//! waits for something real, in which case it follows real time.
 
-use std::task::{Poll, Waker};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::carrier::runtime_state::RuntimeState;
+use super::io_driver;
+use super::run::Scheduler;
 use crate::engine::carrier::time_share::Source;
-use crate::engine::scheduler::io_driver;
-use crate::engine::scheduler::run::Scheduler;
-use crate::engine::task::context::Suspend;
-use crate::engine::time::clock::{self, Moment};
+use crate::engine::observe::status::{Status, WaitKind};
+use crate::engine::simulation::{RealWait, Simulation, Stuck};
+use crate::engine::task::raw::Runnable;
+use crate::engine::time::clock::Moment;
+use crate::engine::wake::os_threads::OsThreadEntry;
 use crate::engine::wake::ready_queue::ReadyQueue;
-use crate::shim::SpinLock;
 
-/// Where the virtual clock starts. To park until an earlier moment would mean something else.
-const EPOCH: Moment = Suspend::EARLIEST_PARK;
-/// Threads that keep each other busy for this many turns cannot hold back yielders or the clock.
-const LONGEST_INSTANT: u32 = 100_000;
-/// How long to wait, in real time, for a socket that is all that is left to wait for.
-const SOCKET_PATIENCE: Duration = Duration::from_secs(1);
+/// A thread that yields lets all others go first, but for this many switches at most.
+const LONGEST_YIELD: u64 = 100_000;
+/// While threads keep running, real sockets are polled once in this many switches.
+const SWITCHES_PER_POLL: u64 = 64;
 
-/// Tells the caller of a simulation that every thread waits and no timer is left.
-#[derive(Default)]
-pub(crate) struct DeadlockSignal(SpinLock<(bool, Option<Waker>)>);
-
-impl DeadlockSignal {
-    pub(crate) fn poll(&self, waker: &Waker) -> Poll<()> {
-        let (is_reached, waiter) = &mut *self.0.lock();
-        *waiter = Some(waker.clone());
-        if *is_reached { Poll::Ready(()) } else { Poll::Pending }
-    }
-
-    fn reach(&self) {
-        let (_, waiter) = std::mem::replace(&mut *self.0.lock(), (true, None));
-        waiter.into_iter().for_each(Waker::wake);
-    }
+/// The loop's own state.
+struct Run<'a> {
+    simulation: &'a Simulation,
+    random: fastrand::Rng,
+    unstarted: Vec<Runnable>,
+    waits: Waits,
+    /// Since the clock last moved.
+    switches: u64,
+    timer_firings: u64,
 }
 
 impl Scheduler<'_> {
     /// Runs threads until the runtime has closed.
-    pub(crate) fn simulate(&mut self, seed: u64, deadlock: &DeadlockSignal) {
-        let carrier = self.carrier;
-        let mut random = fastrand::Rng::with_seed(seed);
+    pub(crate) fn simulate(&mut self, simulation: &Arc<Simulation>) {
+        let mut random = fastrand::Rng::with_seed(simulation.seed);
         fastrand::seed(random.u64(..));
-        clock::set_virtual(EPOCH);
-        self.schedule.restart(EPOCH);
-        let (mut unstarted, mut turns) = (Vec::new(), 0);
+        simulation.enter(self.carrier.registration.os_thread);
+        self.schedule.restart(simulation.now());
+        let (unstarted, waits) = (Vec::new(), Waits::default());
+        let run = &mut Run { simulation, random, unstarted, waits, switches: 0, timer_firings: 0 };
         loop {
-            carrier.remote.progress.virtual_now.set(Moment::refresh().0);
-            self.collect_events(Moment::recent());
-            for source in [Source::Urgent, Source::Remote, Source::Local] {
-                unstarted.extend(std::iter::from_fn(|| carrier.take_unstarted(source)));
-            }
-            let choices = ReadyQueue::with(|queue| {
-                if queue.woken.len() + unstarted.len() == 0 || turns == LONGEST_INSTANT {
-                    queue.woken.append(&mut queue.yielded);
-                }
-                queue.woken.len() + unstarted.len()
-            });
-            if choices == 0 || turns == LONGEST_INSTANT {
-                turns = 0;
-                if !self.let_time_pass()
-                    && choices == 0
-                    && !self.stand_still(&carrier.runtime, deadlock)
-                {
+            self.fire_timers(run);
+            if simulation.is_halted() {
+                self.stay_halted(run);
+            } else if self.count_runnable(run) > 0 {
+                self.switch(run);
+            } else if !self.carrier.runtime.is_closing() || self.carrier.remote.live() > 0 {
+                self.pass_time(run);
+            } else {
+                simulation.deliveries.cancel_all();
+                simulation.timers.cancel_all();
+                if self.try_to_leave() {
                     return;
                 }
-                continue;
-            }
-            turns += 1;
-            let choice = random.u64(..choices as u64) as usize;
-            let slot = match choice.checked_sub(unstarted.len()) {
-                Some(index) => ReadyQueue::with(|queue| queue.woken.swap_remove_back(index)),
-                None => self.launch(unstarted.swap_remove(choice)),
-            };
-            if let Some(slot) = slot {
-                carrier.sampler.on_resume(slot);
-                self.resume(slot);
-                carrier.pending_exits.flush();
-                carrier.publish(None);
             }
         }
     }
 
-    /// Delivers the next event, if any can come.
-    fn let_time_pass(&mut self) -> bool {
-        if self.carrier.registration.remote_queue.is_notified() {
-            return true;
+    fn fire_timers(&mut self, run: &mut Run<'_>) {
+        let (simulation, now) = (run.simulation, Moment::refresh());
+        self.carrier.remote.progress.virtual_now.set(now.0);
+        let mut fired = simulation.deliveries.fire(now) + simulation.timers.fire(now);
+        ReadyQueue::with(|queue| {
+            self.timers.fire(now, |slot| {
+                fired += 1;
+                queue.wake_slot(slot);
+            });
+        });
+        self.collect_events(now);
+        run.timer_firings += fired as u64;
+        if run.timer_firings > simulation.max_timer_firings {
+            simulation.halt(Stuck::TooManyTimerFirings);
         }
-        let next = self.timers.next();
-        let ready = || ReadyQueue::with(|queue| queue.woken.len());
-        let before = ready();
-        if let Some(driver) = io_driver::watching() {
-            driver.poll(Some(if next == Moment::NEVER && before == 0 {
-                SOCKET_PATIENCE
-            } else {
-                Duration::ZERO
-            }));
-        }
-        if ready() == before && next != Moment::NEVER {
-            clock::set_virtual(next);
-        }
-        ready() > before || next != Moment::NEVER
     }
 
-    /// Waits for the outside world, which may send the first thread or ask for a dump. Returns false
-    /// when the carrier should leave.
-    fn stand_still(&mut self, pool: &RuntimeState, deadlock: &DeadlockSignal) -> bool {
-        self.empty_fiber_cache();
-        if pool.is_closing() && self.try_to_leave() {
-            return false;
-        }
-        if ReadyQueue::with(|queue| queue.live() > 0)
-            && !self.carrier.registration.remote_queue.is_notified()
-        {
-            deadlock.reach();
-        }
-        self.sleep(Moment::NEVER);
-        true
+    fn count_runnable(&mut self, run: &mut Run<'_>) -> usize {
+        self.gather_unstarted(run);
+        ReadyQueue::with(|queue| {
+            let is_overdue = run.switches % LONGEST_YIELD == LONGEST_YIELD - 1;
+            if is_overdue || queue.woken.len() + run.unstarted.len() == 0 {
+                queue.woken.append(&mut queue.yielded);
+            }
+            queue.woken.len() + run.unstarted.len()
+        })
     }
+
+    fn gather_unstarted(&self, run: &mut Run<'_>) {
+        for source in [Source::Urgent, Source::Remote, Source::Local] {
+            while let Some(task) = self.carrier.take_unstarted(source) {
+                run.waits.threads.insert(task.id);
+                run.unstarted.push(task);
+            }
+        }
+    }
+
+    /// Runs one of the threads that can run, until it suspends or ends.
+    fn switch(&mut self, run: &mut Run<'_>) {
+        let (carrier, simulation) = (self.carrier, run.simulation);
+        if run.switches >= simulation.max_switches {
+            return simulation.halt(Stuck::TooManySwitches);
+        }
+        run.switches += 1;
+        let (woken, yielded) = ReadyQueue::with(|queue| (queue.woken.len(), queue.yielded.len()));
+        let choice = run.random.u64(..(woken + run.unstarted.len()) as u64) as usize;
+        let slot = match choice.checked_sub(run.unstarted.len()) {
+            Some(index) => ReadyQueue::with(|queue| queue.woken.swap_remove_back(index)),
+            None => {
+                let task = run.unstarted.swap_remove(choice);
+                run.waits.threads.remove(&task.id);
+                self.launch(task)
+            }
+        };
+        let Some(slot) = slot else { return };
+        run.waits.forget(slot);
+        carrier.sampler.on_resume(slot);
+        self.resume(slot);
+        carrier.pending_exits.flush();
+        carrier.publish(None);
+
+        self.gather_unstarted(run);
+        carrier.statuses.borrow().get(slot).into_iter().for_each(|it| run.waits.note(slot, it));
+        if ReadyQueue::with(|queue| queue.yielded.len()) == yielded {
+            simulation.note_progress();
+        }
+        if run.switches.is_multiple_of(SWITCHES_PER_POLL) {
+            poll_without_waiting();
+        }
+    }
+
+    /// Called when no thread can run.
+    fn pass_time(&mut self, run: &mut Run<'_>) {
+        let (simulation, before) = (run.simulation, run.simulation.now());
+        // Whatever has stopped counting as outside has sent its wake-up by the time of the check below.
+        let is_real = simulation.waits_for_outside(run.waits.open > 0);
+        poll_without_waiting();
+        let next =
+            self.timers.next().min(simulation.deliveries.next()).min(simulation.timers.next());
+        let is_notified = self.carrier.registration.remote_queue.is_notified();
+        if is_notified || ReadyQueue::with(|queue| queue.runnable()) > 0 {
+            return;
+        }
+        if is_real {
+            simulation.follow_real_time(next, |until| self.sleep(until));
+        } else if next != Moment::NEVER {
+            simulation.advance_to(next);
+        } else if self.carrier.remote.live() > 0 {
+            simulation.halt(Stuck::Deadlock);
+        } else {
+            // The first thread has not come yet.
+            self.sleep(Moment::NEVER);
+        }
+        if simulation.now() > before {
+            run.switches = 0;
+        }
+    }
+
+    /// Only answers requests for a dump, until the caller lets the simulation go on.
+    fn stay_halted(&mut self, run: &mut Run<'_>) {
+        loop {
+            self.collect_events(Moment::recent());
+            if !run.simulation.is_halted() {
+                break;
+            }
+            self.sleep(Moment::NEVER);
+        }
+        (run.switches, run.timer_firings) = (0, 0);
+    }
+}
+
+fn poll_without_waiting() {
+    io_driver::watching().into_iter().for_each(|driver| driver.poll(Some(Duration::ZERO)));
+}
+
+/// Which of the suspended threads something outside the simulation could wake.
+#[derive(Default)]
+struct Waits {
+    /// The ids of the simulation's threads, apart from the one that is running.
+    threads: HashSet<u64>,
+    by_slot: HashMap<u32, Suspended>,
+    /// How many wait for something that any thread could provide.
+    open: usize,
+}
+
+struct Suspended {
+    id: u64,
+    is_open: bool,
+    /// Present if it waits for a particular thread that is outside.
+    _real: Option<RealWait>,
+}
+
+impl Waits {
+    fn note(&mut self, slot: u32, status: &Status) {
+        let Some(identity) = status.identity() else { return };
+        self.threads.insert(identity.id);
+        let waiting = status.waiting();
+        let is_real = waiting.is_some_and(|it| match it.kind {
+            _ if it.on_thread == 0 || self.threads.contains(&it.on_thread) => false,
+            WaitKind::Join => true,
+            // Its holder may have ended, and left the guard behind.
+            WaitKind::Lock => is_alive(it.on_thread),
+            _ => false,
+        });
+        let is_open = waiting.is_some_and(|it| it.kind.is_open());
+        self.open += usize::from(is_open);
+        let _real = is_real.then(RealWait::begin).flatten();
+        self.by_slot.insert(slot, Suspended { id: identity.id, is_open, _real });
+    }
+
+    fn forget(&mut self, slot: u32) {
+        if let Some(thread) = self.by_slot.remove(&slot) {
+            self.threads.remove(&thread.id);
+            self.open -= usize::from(thread.is_open);
+        }
+    }
+}
+
+fn is_alive(id: u64) -> bool {
+    OsThreadEntry::all().any(|os_thread| {
+        let statuses = os_thread.statuses.lock().clone();
+        statuses.iter().filter_map(Status::identity).any(|thread| thread.id == id)
+    })
 }

@@ -14,7 +14,7 @@ use crate::engine::config::{Config, Settings};
 use crate::engine::diagnostics;
 use crate::engine::monitor::watchdog;
 use crate::engine::scheduler::launch;
-use crate::engine::scheduler::simulation::DeadlockSignal;
+use crate::engine::simulation::Simulation;
 use crate::engine::task::raw::Runnable;
 use crate::error::CancelReason;
 use crate::shim::Injector;
@@ -57,21 +57,12 @@ impl RuntimeHandle {
         Ok(Self(runtime))
     }
 
-    /// Starts a runtime whose one carrier follows `seed` and a virtual clock.
-    pub(crate) fn simulate(
-        config: Config,
-        seed: u64,
-        deadlock: Arc<DeadlockSignal>,
-    ) -> io::Result<Self> {
+    /// Starts a runtime whose one carrier runs `simulation`.
+    pub(crate) fn simulate(config: Config, simulation: Arc<Simulation>) -> io::Result<Self> {
         let runtime = Arc::new(RuntimeState::new(config));
-        launch::spawn_carrier(&runtime, move |scheduler| scheduler.simulate(seed, &deadlock))?
+        launch::spawn_carrier(&runtime, move |scheduler| scheduler.simulate(&simulation))?
             .wait()?;
         Ok(Self(runtime))
-    }
-
-    /// Makes every carrier look for work.
-    pub(crate) fn notify(&self) {
-        self.0.remotes().for_each(|remote| remote.notify());
     }
 
     /// Starts the default runtime with `launch`, and returns false if it had started already.

@@ -9,9 +9,10 @@ use std::time::Duration;
 use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::{Label, Status, WaitKind, Waiting};
 use crate::engine::observe::violation;
+use crate::engine::simulation::Simulation;
 use crate::engine::task::context::Context;
 use crate::engine::task::park::Wait;
-use crate::engine::time::clock::{self, Moment};
+use crate::engine::time::clock::Moment;
 use crate::engine::wake::os_threads::OsThreadEntry;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::engine::wake::remote_queue::Parker;
@@ -138,12 +139,16 @@ impl Context {
                 queue.take_notification(self.key.slot())
             })
         };
-        if is_woken() || (clock::is_simulated() && skip_in_simulation(cause, wait)) {
+        if is_woken() {
             return;
         }
         let began = Moment::now();
         self.status().begin_wait(wait.waiting(began));
         let _end = EndWait(self.status());
+        if let Some(simulation) = Simulation::current() {
+            let sleep = |until| parker.sleep(&os_thread.remote_queue, until);
+            return wait_in_simulation(&simulation, cause, wait, is_woken, sleep);
+        }
         ON_HELD_WAIT.get()(Some(cause));
         let mut next_check = began + NEIGHBOUR_CHECK_PERIOD;
         while !is_woken() && !wait.until.has_passed() {
@@ -178,18 +183,33 @@ impl Context {
     }
 }
 
-/// In a simulation no other thread can run, so only time and sockets can end a held wait. Says
-/// whether the wait is over.
-fn skip_in_simulation(cause: HoldCause, wait: Wait<'_>) -> bool {
-    match wait.kind {
-        WaitKind::Io => false,
-        _ if wait.is_timed && wait.until != Moment::NEVER => {
-            clock::set_virtual(wait.until.max(Moment::now()));
-            true
+/// In a simulation no other thread can run, so only time, the simulated network and the outside can
+/// end a held wait.
+fn wait_in_simulation(
+    simulation: &Simulation,
+    cause: HoldCause,
+    wait: Wait<'_>,
+    mut is_woken: impl FnMut() -> bool,
+    sleep: impl Fn(Moment),
+) {
+    loop {
+        simulation.deliveries.fire(simulation.now());
+        let is_real = simulation.waits_for_outside(wait.kind.is_open());
+        if is_woken() || wait.until.has_passed() {
+            return;
         }
-        kind if wait.may_panic => {
-            refuse(cause, &format!("this simulated thread waits for another ({kind})"))
+        let delivery = simulation.deliveries.next();
+        let next = delivery.min(wait.until);
+        let can_end = (wait.is_timed && wait.until != Moment::NEVER)
+            || (wait.kind.is_open() && delivery != Moment::NEVER);
+        if is_real {
+            simulation.follow_real_time(next, &sleep);
+        } else if can_end {
+            simulation.advance_to(next);
+        } else if wait.may_panic {
+            refuse(cause, &format!("this simulated thread waits for another ({})", wait.kind));
+        } else {
+            sleep(Moment::NEVER);
         }
-        _ => false,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Add;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::platform;
 
@@ -11,6 +11,8 @@ const COARSE_ERROR: u64 = 50_000_000;
 
 thread_local! {
     static VIRTUAL_NOW: Cell<Option<Moment>> = const { Cell::new(None) };
+    /// When the virtual clock started, in both forms.
+    static VIRTUAL_START: Cell<Option<(Moment, Instant)>> = const { Cell::new(None) };
     static RECENT: Cell<Moment> = const { Cell::new(Moment(0)) };
 }
 
@@ -81,8 +83,27 @@ impl Add<Duration> for Moment {
 }
 
 /// Whether this OS thread runs on a virtual clock.
+#[inline]
 pub(crate) fn is_simulated() -> bool {
     VIRTUAL_NOW.get().is_some()
+}
+
+/// The time as users see it.
+#[inline]
+pub(crate) fn instant_now() -> Instant {
+    match VIRTUAL_START.get() {
+        Some((start, instant)) => instant + Moment::now().since(start),
+        None => Instant::now(),
+    }
+}
+
+/// Puts this OS thread on a virtual clock, and gives its first reading. That is the real time, so
+/// that times from before the simulation keep their meaning in it.
+pub(crate) fn start_virtual() -> Moment {
+    let start = Moment::now();
+    VIRTUAL_START.set(Some((start, Instant::now())));
+    set_virtual(start);
+    start
 }
 
 /// Puts this OS thread on a virtual clock, which reads `now` until it is set again.

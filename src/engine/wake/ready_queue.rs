@@ -141,11 +141,6 @@ impl ReadyQueue {
         self.slots[index as usize].parked
     }
 
-    /// How many threads have started and not ended.
-    pub(crate) fn live(&self) -> usize {
-        self.slots.len() - self.vacant.len()
-    }
-
     /// Drops the vacant slots at the end, has low slots reused first, and says how many remain.
     pub(crate) fn shrink(&mut self) -> usize {
         self.vacant.sort_unstable();

@@ -49,8 +49,6 @@ impl Suspend {
     pub(crate) const YIELD: Self = Self(Moment(0));
     /// The thread has ended, and its fiber waits in the [cache](crate::engine::carrier::fiber_cache) for another.
     pub(crate) const CACHED: Self = Self(Moment(1));
-    /// The moments before this are taken by the above, so no clock may read them.
-    pub(crate) const EARLIEST_PARK: Moment = Moment(2);
 }
 
 /// Why its carrier resumes it.
