@@ -70,10 +70,10 @@ pub use task::region::Region;
 pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;
 pub(crate) use task::wait_listener::{WaitListener, listen_to_waits};
+pub(crate) use time::clock::{Moment, instant_now, is_simulated};
 #[cfg(feature = "tokio")]
 pub(crate) use {
     carrier::async_runtime::{AsyncRuntime, TaskDriver},
     carrier::runtime_state::RuntimeState,
     scheduler::async_tasks,
 };
-pub(crate) use time::clock::{Moment, instant_now, is_simulated};

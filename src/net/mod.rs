@@ -24,6 +24,8 @@
 //! # Ok::<(), io::Error>(())
 //! ```
 //!
+//! Inside a [simulation](crate::testing::network), the same types use a network in memory.
+//!
 //! # Cancellation
 //!
 //! It reaches every call that can wait, and leaves the socket usable. The error's kind is
@@ -41,6 +43,9 @@ mod registrations;
 mod waits;
 
 mod pollable;
+
+mod simulated;
+
 mod resolve;
 mod socket;
 mod stream;
@@ -55,6 +60,7 @@ pub use os::AsDescriptor;
 pub use pollable::Pollable;
 pub use readiness::Direction;
 pub use resolve::{ToSocketAddrs, lookup_host, with_resolver};
+pub(crate) use simulated::Network;
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;
 #[cfg(unix)]

@@ -98,7 +98,7 @@ impl<T: AsDescriptor> Pollable<T> {
         direction: Direction,
         call: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        self.run(Call::plain(direction), || None, call)
+        self.run(Call::from(direction), || None, call)
     }
 
     /// Tries `call`. If that gives `WouldBlock`, it is pending, and the context's waker is woken
@@ -130,7 +130,7 @@ impl<T: AsDescriptor> Pollable<T> {
         direction: Direction,
         call: impl FnMut(&mut T) -> io::Result<R>,
     ) -> io::Result<R> {
-        self.waits.run(&mut self.io, Call::plain(direction), || None, call)
+        self.waits.run(&mut self.io, Call::from(direction), || None, call)
     }
 }
 

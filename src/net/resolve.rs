@@ -6,6 +6,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use self::private::Target;
+use super::simulated::Network;
 use crate::blocking::look_up;
 use crate::lowlevel::checkpoint;
 use crate::{ScopedValue, check_cancelled};
@@ -70,8 +71,11 @@ pub fn with_resolver<R>(
 }
 
 fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    match RESOLVER.try_get() {
-        Some(resolver) => resolver(host, port),
+    if let Some(resolver) = RESOLVER.try_get() {
+        return resolver(host, port);
+    }
+    match Network::current().and_then(|network| network.look_up(host)) {
+        Some(ips) => Ok(ips?.into_iter().map(|ip| SocketAddr::new(ip, port)).collect()),
         None => std::net::ToSocketAddrs::to_socket_addrs(&(host, port)).map(Iterator::collect),
     }
 }

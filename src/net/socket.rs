@@ -9,17 +9,25 @@ use socket2::SockRef;
 use super::os::AsDescriptor;
 use super::pollable::Pollable;
 use super::readiness::Direction;
-use super::waits::Call;
+use super::simulated::Simulated;
 use crate::shim::SpinLock;
 
 /// What std's sockets give when their timeout passes.
 const TIMED_OUT: ErrorKind =
     if cfg!(windows) { ErrorKind::TimedOut } else { ErrorKind::WouldBlock };
 
-/// A socket that is non-blocking to the OS, whatever it is to its user. Clones share it.
-pub(super) struct Socket<T> {
-    pub(super) pollable: Pollable<T>,
+const HAS_NO_OS_SOCKET: &str = "a simulated socket lives in memory, where the OS cannot reach it; \
+    for a real one, bind it before `simulate`, or bind std's type and use `from_std`";
+
+/// A socket that is non-blocking underneath, whatever it is to its user. Clones share it.
+pub(super) struct Socket<T, S> {
+    pub(super) backend: Backend<T, S>,
     pub(super) mode: SpinLock<Mode>,
+}
+
+pub(super) enum Backend<T, S> {
+    Os(Pollable<T>),
+    Simulated(Box<S>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -28,58 +36,58 @@ pub(super) struct Mode {
     pub(super) is_nonblocking: bool,
 }
 
-impl<T: AsDescriptor> Socket<T> {
+impl<T: AsDescriptor, S: Simulated<T>> Socket<T, S> {
     /// Wraps a new socket, which is already non-blocking.
     pub(super) fn new(io: impl Into<T>) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            pollable: Pollable::of_nonblocking(io.into())?,
-            mode: SpinLock::default(),
-        }))
+        Ok(Self::of(Backend::Os(Pollable::of_nonblocking(io.into())?)))
+    }
+
+    pub(super) fn simulated(socket: S) -> Arc<Self> {
+        Self::of(Backend::Simulated(Box::new(socket)))
+    }
+
+    fn of(backend: Backend<T, S>) -> Arc<Self> {
+        Arc::new(Self { backend, mode: SpinLock::default() })
     }
 
     pub(super) fn from_std(io: T) -> io::Result<Arc<Self>> {
-        let socket = SockRef::from(&io);
-        let timeouts = [socket.read_timeout()?, socket.write_timeout()?];
-        let mode = SpinLock::new(Mode { timeouts, is_nonblocking: false });
+        let options = SockRef::from(&io);
+        let timeouts = [options.read_timeout()?, options.write_timeout()?];
         // Never restored: a process that takes over a listener relies on the mode that it found.
-        socket.set_nonblocking(true)?;
-        Ok(Arc::new(Self { pollable: Pollable::of_nonblocking(io)?, mode }))
+        options.set_nonblocking(true)?;
+        Self::new(io).inspect(|socket| socket.mode.lock().timeouts = timeouts)
     }
 
     pub(super) fn into_std(self: Arc<Self>) -> io::Result<T> {
-        let Self { pollable, mode } = Arc::into_inner(self).ok_or_else(|| {
+        let Self { backend, mode } = Arc::into_inner(self).ok_or_else(|| {
             let message = "the socket has clones, whose calls would block their carriers; drop \
                            them before converting it";
             io::Error::new(ErrorKind::ResourceBusy, message)
         })?;
+        let Backend::Os(pollable) = backend else {
+            return Err(io::Error::new(ErrorKind::Unsupported, HAS_NO_OS_SOCKET));
+        };
         let io = pollable.into_inner()?;
         SockRef::from(&io).set_nonblocking(mode.into_inner().is_nonblocking)?;
         Ok(io)
     }
 
-    pub(super) fn io(&self) -> &T {
-        self.pollable.get_ref()
+    #[track_caller]
+    pub(super) fn pollable(&self) -> &Pollable<T> {
+        let Backend::Os(pollable) = &self.backend else { panic!("{HAS_NO_OS_SOCKET}") };
+        pollable
     }
 
-    /// Makes a call that waits as long as the socket's mode allows.
-    #[inline]
-    pub(super) fn call<R>(
-        &self,
-        direction: Direction,
-        call: impl FnMut(&T) -> io::Result<R>,
-    ) -> io::Result<R> {
-        self.run(Call::plain(direction), call)
+    /// The OS's socket, or a simulated one's [stand-in](Simulated::stand_in).
+    pub(super) fn os(&self) -> io::Result<&T> {
+        match &self.backend {
+            Backend::Os(pollable) => Ok(pollable.get_ref()),
+            Backend::Simulated(socket) => socket.stand_in(),
+        }
     }
 
-    #[inline]
-    pub(super) fn run<R>(
-        &self,
-        kind: Call<impl Fn(&R) -> bool>,
-        call: impl FnMut(&T) -> io::Result<R>,
-    ) -> io::Result<R> {
-        let direction = kind.direction;
-        let result = self.pollable.run(kind, || self.limit(direction), call);
-        result.map_err(|error| self.name_timeout(error))
+    pub(super) fn descriptor(&self) -> &T {
+        self.os().expect("no descriptor is left to stand in for a simulated socket")
     }
 
     /// How long a call may wait.
@@ -97,12 +105,80 @@ impl<T: AsDescriptor> Socket<T> {
     }
 }
 
+pub(super) fn refuse_zero(timeout: Duration) -> io::Result<()> {
+    if timeout.is_zero() {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "a timeout must be above zero"));
+    }
+    Ok(())
+}
+
+// The OS's sockets and the simulated ones have methods of the same names. The next three macros
+// compile the closure that they are given once for each.
+
+/// Makes one attempt at a call.
+macro_rules! attempt {
+    ($socket:expr, |$io:pat_param| $call:expr) => {
+        match &$socket.backend {
+            super::socket::Backend::Os(pollable) => {
+                let $io = pollable.get_ref();
+                $call
+            }
+            super::socket::Backend::Simulated(socket) => {
+                let $io = &**socket;
+                $call
+            }
+        }
+    };
+}
+
+/// Makes a call that waits as long as the socket's mode allows.
+macro_rules! call {
+    ($socket:expr, $kind:expr, |$io:pat_param| $call:expr) => {{
+        let (socket, kind) = (&$socket, super::waits::Call::from($kind));
+        let direction = kind.direction;
+        let result = match &socket.backend {
+            super::socket::Backend::Os(pollable) => {
+                pollable.run(kind, || socket.limit(direction), |$io| $call)
+            }
+            super::socket::Backend::Simulated(simulated) => {
+                let limit = socket.limit(direction);
+                super::simulated::run(&**simulated, direction, limit, |$io| $call)
+            }
+        };
+        result.map_err(|error| socket.name_timeout(error))
+    }};
+}
+
+/// Makes a call for a future.
+macro_rules! poll {
+    ($socket:expr, $context:expr, $direction:expr, |$io:pat_param| $call:expr) => {
+        match &$socket.backend {
+            super::socket::Backend::Os(pollable) => {
+                pollable.poll_io($context, $direction, |$io| $call)
+            }
+            super::socket::Backend::Simulated(simulated) => {
+                super::simulated::poll(&**simulated, $direction, $context.waker(), |$io| $call)
+            }
+        }
+    };
+}
+
 /// Methods that are std's own: `fn name(arguments) -> Output;` gives an `io::Result<Output>`.
 macro_rules! forward {
     ($std:ty: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
         #[doc = concat!("As [`", stringify!($std), "::", stringify!($name), "`].")]
         pub fn $name(&self $(, $argument: $type)*) -> io::Result<$output> {
-            self.0.io().$name($($argument),*)
+            super::socket::attempt!(self.0, |io| io.$name($($argument),*))
+        }
+    )*};
+}
+
+/// Like [`forward`], for methods that only the OS's socket has.
+macro_rules! forward_to_os {
+    ($std:ty: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        #[doc = concat!("As [`", stringify!($std), "::", stringify!($name), "`].")]
+        pub fn $name(&self $(, $argument: $type)*) -> io::Result<$output> {
+            self.0.os()?.$name($($argument),*)
         }
     )*};
 }
@@ -121,7 +197,8 @@ macro_rules! socket {
             ///
             /// # Errors
             ///
-            /// While a [clone](Self::try_clone) of it exists.
+            /// While a [clone](Self::try_clone) of it exists, and if it is
+            /// [simulated](crate::testing::network).
             pub fn into_std(self) -> io::Result<$std> {
                 self.0.into_std()
             }
@@ -139,11 +216,24 @@ macro_rules! socket {
 
             /// The socket as a [`Pollable`](super::Pollable), for waker-based readiness and for
             /// calls that have no method here. Those ignore the socket's timeouts.
+            ///
+            /// # Panics
+            ///
+            /// If the socket is [simulated](crate::testing::network).
+            #[track_caller]
             pub fn pollable(&self) -> &super::Pollable<$std> {
-                &self.0.pollable
+                self.0.pollable()
             }
 
-            super::socket::forward!($std: fn take_error() -> Option<io::Error>;);
+            /// Takes the error that is pending on the socket, if any.
+            pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+                match &self.0.backend {
+                    super::socket::Backend::Os(pollable) => pollable.get_ref().take_error(),
+                    super::socket::Backend::Simulated(socket) => {
+                        Ok(super::simulated::Simulated::<$std>::take_error(&**socket))
+                    }
+                }
+            }
         }
 
         impl TryFrom<$std> for $name {
@@ -164,7 +254,7 @@ macro_rules! socket {
 
         impl std::fmt::Debug for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                self.0.io().fmt(f)
+                super::socket::attempt!(self.0, |io| std::fmt::Debug::fmt(io, f))
             }
         }
 
@@ -175,28 +265,28 @@ macro_rules! socket {
         #[cfg(unix)]
         impl std::os::fd::AsFd for $name {
             fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                self.0.io().as_fd()
+                self.0.descriptor().as_fd()
             }
         }
 
         #[cfg(unix)]
         impl std::os::fd::AsRawFd for $name {
             fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                self.0.io().as_raw_fd()
+                self.0.descriptor().as_raw_fd()
             }
         }
 
         #[cfg(windows)]
         impl std::os::windows::io::AsSocket for $name {
             fn as_socket(&self) -> std::os::windows::io::BorrowedSocket<'_> {
-                self.0.io().as_socket()
+                self.0.descriptor().as_socket()
             }
         }
 
         #[cfg(windows)]
         impl std::os::windows::io::AsRawSocket for $name {
             fn as_raw_socket(&self) -> std::os::windows::io::RawSocket {
-                self.0.io().as_raw_socket()
+                self.0.descriptor().as_raw_socket()
             }
         }
     };
@@ -213,7 +303,10 @@ macro_rules! timeouts {
         /// `WouldBlock` on Unix and `TimedOut` on Windows, and zero is refused. To limit a whole
         /// exchange, use [`timeout`](crate::timeout).
         pub fn $set(&self, limit: Option<std::time::Duration>) -> io::Result<()> {
-            self.0.io().$set(limit)?;
+            match &self.0.backend {
+                super::socket::Backend::Os(pollable) => pollable.get_ref().$set(limit)?,
+                _ => limit.map_or(Ok(()), super::socket::refuse_zero)?,
+            }
             self.0.mode.lock().timeouts[Direction::$direction as usize] = limit;
             Ok(())
         }
@@ -225,4 +318,4 @@ macro_rules! timeouts {
     };
 }
 
-pub(super) use {forward, socket, timeouts};
+pub(super) use {attempt, call, forward, forward_to_os, poll, socket, timeouts};

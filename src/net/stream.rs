@@ -8,17 +8,19 @@ macro_rules! stream {
             use std::io::{IoSlice, IoSliceMut, Read, Write};
             use std::task::{Context, Poll};
 
+            use super::socket::{attempt, call, poll};
+
             impl $name {
                 super::socket::timeouts!();
 
                 /// Reads what has arrived, or fails with `WouldBlock`. It never parks or yields.
                 pub fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-                    self.0.io().read(buffer)
+                    attempt!(self.0, |mut io| io.read(buffer))
                 }
 
                 /// Writes what fits, or fails with `WouldBlock`. It never parks or yields.
                 pub fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
-                    self.0.io().write(bytes)
+                    attempt!(self.0, |mut io| io.write(bytes))
                 }
 
                 /// Reads for a future; see [`Pollable::poll_io`](super::Pollable::poll_io).
@@ -27,7 +29,7 @@ macro_rules! stream {
                     context: &mut Context<'_>,
                     buffer: &mut [u8],
                 ) -> Poll<io::Result<usize>> {
-                    self.pollable().poll_io(context, Direction::Read, |mut io| io.read(buffer))
+                    poll!(self.0, context, Direction::Read, |mut io| io.read(buffer))
                 }
 
                 /// Writes for a future; see [`Pollable::poll_io`](super::Pollable::poll_io).
@@ -36,7 +38,7 @@ macro_rules! stream {
                     context: &mut Context<'_>,
                     bytes: &[u8],
                 ) -> Poll<io::Result<usize>> {
-                    self.pollable().poll_io(context, Direction::Write, |mut io| io.write(bytes))
+                    poll!(self.0, context, Direction::Write, |mut io| io.write(bytes))
                 }
             }
 
@@ -50,23 +52,23 @@ macro_rules! stream {
 
             impl Read for &$name {
                 fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                    self.0.run(read_into(buffer.len()), |mut io| io.read(buffer))
+                    call!(self.0, read_into(buffer.len()), |mut io| io.read(buffer))
                 }
 
                 fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
                     // std passes on only as many buffers as the OS takes, which is 16 at least.
                     let room = buffers.iter().take(16).map(|buffer| buffer.len()).sum();
-                    self.0.run(read_into(room), |mut io| io.read_vectored(buffers))
+                    call!(self.0, read_into(room), |mut io| io.read_vectored(buffers))
                 }
             }
 
             impl Write for &$name {
                 fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                    self.0.call(Direction::Write, |mut io| io.write(bytes))
+                    call!(self.0, Direction::Write, |mut io| io.write(bytes))
                 }
 
                 fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-                    self.0.call(Direction::Write, |mut io| io.write_vectored(slices))
+                    call!(self.0, Direction::Write, |mut io| io.write_vectored(slices))
                 }
 
                 fn flush(&mut self) -> io::Result<()> {
@@ -101,9 +103,22 @@ macro_rules! stream {
     };
 }
 
+/// One attempt to accept a connection, as the stream type `S` and the address type `A` of users.
+pub(super) trait Accept<S, A> {
+    fn try_accept(&self) -> std::io::Result<(S, A)>;
+}
+
 /// The methods of a listener.
 macro_rules! listener {
     ($name:ident, $stream:ident) => {
+        impl Accept<$stream, SocketAddr> for os_net::$name {
+            fn try_accept(&self) -> io::Result<($stream, SocketAddr)> {
+                let (stream, peer) = self.accept()?;
+                stream.set_nonblocking(true)?;
+                Ok(($stream(Socket::new(stream)?), peer))
+            }
+        }
+
         impl $name {
             /// Waits for a connection. Any number of threads may wait at once.
             ///
@@ -111,7 +126,7 @@ macro_rules! listener {
             ///
             /// Fails having taken no connection.
             pub fn accept(&self) -> io::Result<($stream, SocketAddr)> {
-                self.0.call(Direction::Read, |io| io.accept()).and_then(Self::adopt)
+                super::socket::call!(self.0, Direction::Read, |io| io.try_accept())
             }
 
             /// Accepts for a future; see [`Pollable::poll_io`](super::Pollable::poll_io).
@@ -119,8 +134,7 @@ macro_rules! listener {
                 &self,
                 context: &mut std::task::Context<'_>,
             ) -> std::task::Poll<io::Result<($stream, SocketAddr)>> {
-                let accepted = self.pollable().poll_io(context, Direction::Read, |io| io.accept());
-                accepted.map(|accepted| accepted.and_then(Self::adopt))
+                super::socket::poll!(self.0, context, Direction::Read, |io| io.try_accept())
             }
 
             /// [Accepts](Self::accept) again and again.
@@ -135,13 +149,6 @@ macro_rules! listener {
                     is_cancelled = accepted.is_err() && crate::check_cancelled().is_err();
                     Some(accepted.map(|(stream, _)| stream))
                 })
-            }
-
-            fn adopt(
-                (stream, peer): (os_net::$stream, SocketAddr),
-            ) -> io::Result<($stream, SocketAddr)> {
-                stream.set_nonblocking(true)?;
-                Ok(($stream(Socket::new(stream)?), peer))
             }
         }
     };

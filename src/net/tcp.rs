@@ -10,15 +10,16 @@ use socket2::{Domain, Type};
 
 use super::readiness::Direction;
 use super::resolve::{ToSocketAddrs, first_that_works, lookup_host};
-use super::socket::{Socket, forward, socket};
-use super::stream::{listener, stream};
+use super::simulated::{self, Network};
+use super::socket::{Backend, Socket, call, forward, forward_to_os, refuse_zero, socket};
+use super::stream::{Accept, listener, stream};
 use super::waits::Call;
 use super::{connect, os};
 use crate::lowlevel::checkpoint;
 
 /// A TCP server's socket, like [`std::net::TcpListener`]. The [module](super) has an example.
 #[doc(alias = "ServerSocket")]
-pub struct TcpListener(Arc<Socket<os_net::TcpListener>>);
+pub struct TcpListener(Arc<Socket<os_net::TcpListener, simulated::Listener>>);
 
 socket!(TcpListener, std::net::TcpListener);
 listener!(TcpListener, TcpStream);
@@ -32,6 +33,11 @@ impl TcpListener {
     #[track_caller]
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         first_that_works(address, |address| {
+            if let Some(network) = Network::current() {
+                return simulated::Listener::bind(network, address)
+                    .map(Socket::simulated)
+                    .map(Self);
+            }
             let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
             // On Windows this would let another program take over the port.
             socket.set_reuse_address(cfg!(unix))?;
@@ -42,10 +48,17 @@ impl TcpListener {
         })
     }
 
-    forward! { std::net::TcpListener:
-        fn local_addr() -> SocketAddr;
+    forward!(std::net::TcpListener: fn local_addr() -> SocketAddr;);
+
+    forward_to_os! { std::net::TcpListener:
         fn ttl() -> u32;
         fn set_ttl(ttl: u32) -> ();
+    }
+}
+
+impl Accept<TcpStream, SocketAddr> for simulated::Listener {
+    fn try_accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        self.accept().map(|(stream, peer)| (TcpStream(Socket::simulated(stream)), peer))
     }
 }
 
@@ -55,7 +68,7 @@ impl TcpListener {
 ///
 /// A read or write that fails for it has moved no bytes, and the connection stays usable.
 #[doc(alias("Socket", "SocketChannel"))]
-pub struct TcpStream(Arc<Socket<os_net::TcpStream>>);
+pub struct TcpStream(Arc<Socket<os_net::TcpStream, simulated::Stream>>);
 
 socket!(TcpStream, std::net::TcpStream);
 stream!(TcpStream, short_read_drains: true);
@@ -81,23 +94,45 @@ impl TcpStream {
     ///
     /// Gives up the attempt.
     pub fn connect_timeout(address: &SocketAddr, limit: Duration) -> io::Result<Self> {
-        if limit.is_zero() {
-            return Err(io::Error::new(ErrorKind::InvalidInput, "a timeout must be above zero"));
-        }
+        refuse_zero(limit)?;
         checkpoint()?;
-        let Self(socket) = Self::start_connecting(address)?;
-        match socket.pollable.run(Call::plain(Direction::Write), || Some(limit), is_connected) {
+        let stream = Self::start_connecting(address)?;
+        let connected = match &stream.0.backend {
+            Backend::Os(pollable) => {
+                pollable.run(Call::from(Direction::Write), || Some(limit), is_connected)
+            }
+            Backend::Simulated(socket) => simulated::run(
+                &**socket,
+                Direction::Write,
+                Some(limit),
+                simulated::Stream::check_connected,
+            ),
+        };
+        match connected {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Err(ErrorKind::TimedOut.into()),
-            connected => connected.map(|()| Self(socket)),
+            connected => connected.map(|()| stream),
         }
     }
 
-    pub(super) fn start_connecting(address: &SocketAddr) -> io::Result<Self> {
-        Socket::new(mio::net::TcpStream::connect(*address)?).map(Self)
+    pub(super) fn start_connecting(&address: &SocketAddr) -> io::Result<Self> {
+        if let Some(network) = Network::current()
+            && let Some(stream) = simulated::Stream::connect(network, address)?
+        {
+            return Ok(Self(Socket::simulated(stream)));
+        }
+        Socket::new(mio::net::TcpStream::connect(address)?).map(Self)
     }
 
     pub(super) fn poll_connected(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.pollable().poll_io(context, Direction::Write, is_connected)
+        match &self.0.backend {
+            Backend::Os(pollable) => pollable.poll_io(context, Direction::Write, is_connected),
+            Backend::Simulated(socket) => simulated::poll(
+                &**socket,
+                Direction::Write,
+                context.waker(),
+                simulated::Stream::check_connected,
+            ),
+        }
     }
 
     /// Waits for bytes, and copies them without taking them.
@@ -106,7 +141,7 @@ impl TcpStream {
     ///
     /// As for a read.
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.call(Direction::Read, |io| io.peek(buffer))
+        call!(self.0, Direction::Read, |io| io.peek(buffer))
     }
 
     forward! { std::net::TcpStream:
@@ -115,6 +150,9 @@ impl TcpStream {
         fn shutdown(how: Shutdown) -> ();
         fn nodelay() -> bool;
         fn set_nodelay(nodelay: bool) -> ();
+    }
+
+    forward_to_os! { std::net::TcpStream:
         fn ttl() -> u32;
         fn set_ttl(ttl: u32) -> ();
     }

@@ -7,9 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::os::AsDescriptor;
 use super::readiness::Direction;
-use super::socket::{Socket, forward, socket, timeouts};
-use super::stream::{listener, stream};
+use super::simulated::Never;
+use super::socket::{Socket, forward_to_os, socket, timeouts};
+use super::stream::{Accept, listener, stream};
+use super::waits::Call;
 use crate::engine::Moment;
 use crate::lowlevel::checkpoint;
 use crate::sleep;
@@ -18,10 +21,16 @@ use crate::sleep;
 const RETRY: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(50)];
 
 /// A Unix domain server's socket, like [`std::os::unix::net::UnixListener`].
-pub struct UnixListener(Arc<Socket<os_net::UnixListener>>);
+pub struct UnixListener(Arc<Socket<os_net::UnixListener, Never>>);
 
 socket!(UnixListener, std::os::unix::net::UnixListener);
 listener!(UnixListener, UnixStream);
+
+impl Accept<UnixStream, SocketAddr> for Never {
+    fn try_accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
+        match *self {}
+    }
+}
 
 impl UnixListener {
     /// Listens at `path`, which must not exist yet.
@@ -34,7 +43,7 @@ impl UnixListener {
         Self::from_std(os_net::UnixListener::bind_addr(address)?)
     }
 
-    forward!(std::os::unix::net::UnixListener: fn local_addr() -> SocketAddr;);
+    forward_to_os!(std::os::unix::net::UnixListener: fn local_addr() -> SocketAddr;);
 }
 
 /// A Unix domain connection, like [`std::os::unix::net::UnixStream`].
@@ -53,7 +62,7 @@ impl UnixListener {
 /// # Cancellation
 ///
 /// A read or write that fails for it has moved no bytes, and the connection stays usable.
-pub struct UnixStream(Arc<Socket<os_net::UnixStream>>);
+pub struct UnixStream(Arc<Socket<os_net::UnixStream, Never>>);
 
 socket!(UnixStream, std::os::unix::net::UnixStream);
 // A read also stops at a message that carries descriptors or credentials.
@@ -94,7 +103,7 @@ impl UnixStream {
         self.0.call(Direction::Read, |io| super::os::peek(io, buffer))
     }
 
-    forward! { std::os::unix::net::UnixStream:
+    forward_to_os! { std::os::unix::net::UnixStream:
         fn local_addr() -> SocketAddr;
         fn peer_addr() -> SocketAddr;
         fn shutdown(how: Shutdown) -> ();
@@ -114,7 +123,7 @@ impl UnixStream {
 ///
 /// It reaches every call that sends or receives. A call that fails for it has moved no datagram,
 /// and the socket stays usable.
-pub struct UnixDatagram(Arc<Socket<os_net::UnixDatagram>>);
+pub struct UnixDatagram(Arc<Socket<os_net::UnixDatagram, Never>>);
 
 socket!(UnixDatagram, std::os::unix::net::UnixDatagram);
 
@@ -152,7 +161,7 @@ impl UnixDatagram {
 
     /// Sends a datagram to the socket at `address`, and waits while that has no room.
     pub fn send_to_addr(&self, bytes: &[u8], address: &SocketAddr) -> io::Result<usize> {
-        let send = || self.0.io().send_to_addr(bytes, address);
+        let send = || self.0.os()?.send_to_addr(bytes, address);
         let sent = retry_while_full(self.0.limit(Direction::Write), send);
         sent.map_err(|error| self.0.name_timeout(error))
     }
@@ -174,11 +183,23 @@ impl UnixDatagram {
 
     timeouts!();
 
-    forward! { std::os::unix::net::UnixDatagram:
+    forward_to_os! { std::os::unix::net::UnixDatagram:
         fn connect_addr(address: &SocketAddr) -> ();
         fn local_addr() -> SocketAddr;
         fn peer_addr() -> SocketAddr;
         fn shutdown(how: Shutdown) -> ();
+    }
+}
+
+impl<T: AsDescriptor> Socket<T, Never> {
+    /// Makes a call that waits as long as the socket's mode allows.
+    fn call<R>(
+        &self,
+        direction: Direction,
+        call: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let result = self.pollable().run(Call::from(direction), || self.limit(direction), call);
+        result.map_err(|error| self.name_timeout(error))
     }
 }
 

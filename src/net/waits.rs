@@ -20,8 +20,8 @@ pub(super) struct Call<F> {
     pub(super) drained: Option<F>,
 }
 
-impl<R> Call<fn(&R) -> bool> {
-    pub(super) fn plain(direction: Direction) -> Self {
+impl<R> From<Direction> for Call<fn(&R) -> bool> {
+    fn from(direction: Direction) -> Self {
         Self { direction, drained: None }
     }
 }
@@ -120,6 +120,6 @@ fn look(watch: Option<&Readiness>, direction: Direction) -> Seen {
     watch.map_or_else(Seen::default, |watch| watch.look(direction))
 }
 
-fn unless_blocked<R>(result: io::Result<R>) -> Option<io::Result<R>> {
+pub(super) fn unless_blocked<R>(result: io::Result<R>) -> Option<io::Result<R>> {
     (!result.as_ref().is_err_and(|error| error.kind() == WouldBlock)).then_some(result)
 }

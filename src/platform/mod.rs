@@ -5,8 +5,8 @@ compile_error!("loomlet supports Linux, macOS and Windows");
 
 mod before_main;
 mod bounds;
-mod os_mutex;
 mod child_threads;
+mod os_mutex;
 mod thread;
 mod walk;
 

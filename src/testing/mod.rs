@@ -1,5 +1,6 @@
-//! Deterministic tests of concurrent code, on a virtual clock.
+//! Deterministic tests of concurrent code, on a virtual clock and a simulated network.
 
+pub mod network;
 mod simulator;
 
 pub use self::simulator::Simulator;
@@ -10,7 +11,8 @@ use crate::engine::RealWait;
 /// The clock jumps to the next timer whenever every thread waits, so an hour of sleeps, timeouts and
 /// retries takes microseconds. Read it with [`time::now`](crate::time::now). The seed picks the
 /// order in which ready threads run, and the same seed repeats a run exactly, provided that
-/// [nothing real](real_time) takes part. Threads that are left when `f` returns are cancelled.
+/// [nothing real](real_time) takes part. Its sockets are on a [network] in memory.
+/// Threads that are left when `f` returns are cancelled.
 ///
 /// ```
 /// use std::time::Duration;

@@ -31,6 +31,7 @@ mod scoped_values;
 mod scopes;
 mod select_order;
 mod semaphore;
+mod simulated_network;
 mod simulation;
 mod single_flight;
 mod sockets;

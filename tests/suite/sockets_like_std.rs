@@ -1,10 +1,11 @@
-//! One suite, run on std's sockets and on ours, from virtual threads and from OS threads.
+//! One suite, run on std's sockets and on ours, from virtual threads and from OS threads, and
+//! on the simulated network.
 
 macro_rules! suite {
     () => {
         use std::io::{ErrorKind::*, IoSlice, IoSliceMut, Read, Write};
         use std::net::{Ipv4Addr, Shutdown, SocketAddr};
-        use std::time::{Duration, Instant};
+        use std::time::Duration;
 
         use crate::common::MILLI;
 
@@ -83,9 +84,9 @@ macro_rules! suite {
                 );
                 client.try_clone().unwrap().set_read_timeout(Some(20 * MILLI)).unwrap();
                 assert_eq!(client.read_timeout().unwrap(), Some(20 * MILLI));
-                let start = Instant::now();
+                let start = loomlet::time::now();
                 assert_eq!(client.read(&mut [0]).unwrap_err().kind(), TIMEOUT);
-                assert!(start.elapsed() >= 10 * MILLI);
+                assert!(loomlet::time::now() - start >= 10 * MILLI);
 
                 client.set_write_timeout(Some(MILLI)).unwrap();
                 let full =
@@ -278,6 +279,20 @@ mod ours {
         crate::common::runtime(1).run(test);
         crate::common::runtime(2).run(test);
         test();
+    }
+
+    suite!();
+}
+
+mod simulated {
+    use loomlet::net::*;
+    use loomlet::spawn;
+
+    fn run(test: fn()) {
+        loomlet::testing::explore(0..4, move || {
+            loomlet::testing::network::isolate();
+            test();
+        });
     }
 
     suite!();

@@ -3,6 +3,7 @@
 mod common;
 
 mod databases;
+mod simulated;
 mod streams;
 mod with_axum;
 mod with_reqwest;

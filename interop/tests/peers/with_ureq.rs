@@ -17,10 +17,10 @@ use ureq::{Agent, Error, Proxy, Timeout};
 
 use crate::common::*;
 
-const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi";
+pub const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi";
 
 /// Whatever proxy the environment names is left out.
-fn direct() -> ConfigBuilder<AgentScope> {
+pub fn direct() -> ConfigBuilder<AgentScope> {
     Config::builder().proxy(None)
 }
 
@@ -38,13 +38,13 @@ fn listen(handle: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) 
 }
 
 /// Reads a request's head, and gives its first line.
-fn head(stream: impl Read) -> io::Result<String> {
+pub fn head(stream: impl Read) -> io::Result<String> {
     let lines = BufReader::new(stream).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     head.into_iter().next().ok_or(ErrorKind::UnexpectedEof.into())
 }
 
-fn get(agent: &Agent, url: &str) -> Result<String, Error> {
+pub fn get(agent: &Agent, url: &str) -> Result<String, Error> {
     agent.get(url).call()?.body_mut().read_to_string()
 }
 
