@@ -9,7 +9,7 @@
 //! waiting for a job that is queued.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use crate::engine::{
 };
 use crate::error::{catch, discard_panic};
 use crate::lowlevel::{Ticket, WaitKind, WaitQueue, park_shielded, waker};
+use crate::platform::OsMutex;
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{Acquire, Release};
 
@@ -31,7 +32,7 @@ pub(super) struct Pool {
     /// The most jobs that run at once, apart from those that wait through loomlet.
     pub(super) max_active: usize,
     pub(super) max_threads: usize,
-    state: Mutex<State>,
+    state: OsMutex<State>,
 }
 
 struct State {
@@ -98,12 +99,12 @@ impl JobHandle {
     }
 
     pub(super) fn is_queued(&self) -> bool {
-        self.pool.lock().queue.get_mut(self.ticket).is_some()
+        self.pool.state.lock().queue.get_mut(self.ticket).is_some()
     }
 
     /// Takes the job back and drops it, unless it has started.
     pub(super) fn withdraw(&self) -> bool {
-        let job = self.pool.lock().queue.remove(self.ticket);
+        let job = self.pool.state.lock().queue.remove(self.ticket);
         job.inspect(|job| job.done.is_set.store(true, Release)).is_some()
     }
 }
@@ -118,7 +119,7 @@ impl Pool {
             threads: 0,
             is_searching: false,
         };
-        Self { name, max_active, max_threads, state: Mutex::new(state) }
+        Self { name, max_active, max_threads, state: OsMutex::new(state) }
     }
 
     pub(super) fn submit(
@@ -128,7 +129,7 @@ impl Pool {
     ) -> JobHandle {
         let done = Flag::new();
         let job = Job { work, origin, done: done.clone() };
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let ticket = state.queue.push(job);
         let may_queue = state.running.len() + state.queue.len() > self.max_active;
         self.wake_worker(state);
@@ -140,27 +141,23 @@ impl Pool {
         let is_its = |origin: &&Origin| {
             origin.runtime.as_ref().is_some_and(|own| Arc::ptr_eq(&own.0, &runtime.0))
         };
-        let state = self.lock();
+        let state = self.state.lock();
         let origins = state.running.iter().map(|(_, origin)| origin);
         origins.filter(is_its).map(|origin| origin.site).collect()
     }
 
     pub(super) fn metrics(&self) -> BlockingMetrics {
-        let State { threads, running, queue, .. } = &*self.lock();
+        let State { threads, running, queue, .. } = &*self.state.lock();
         BlockingMetrics { threads: *threads, running: running.len(), queued: queue.len() }
     }
 
     /// The limit that the pool is at, if any.
     pub(super) fn limit_reached(&self) -> Option<Limit> {
-        let state = self.lock();
+        let state = self.state.lock();
         if state.running.len() >= self.max_threads {
             return Some(Limit::Threads);
         }
         (!self.has_room(&state)).then_some(Limit::Active)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn has_room(&self, state: &State) -> bool {
@@ -191,7 +188,7 @@ impl Pool {
     /// Leaves the queue to the workers that there are, or drops its jobs if there are none.
     #[cold]
     fn spawn_failed(&'static self) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.is_searching = false;
         state.threads -= 1;
         if !state.idle.is_empty() {
@@ -212,7 +209,7 @@ impl Pool {
 
     fn run_worker(&'static self) {
         let woken = Flag::new();
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.is_searching = false;
         loop {
             let next = if self.has_room(&state) { state.queue.pop() } else { None };
@@ -226,7 +223,7 @@ impl Pool {
             let key = state.running.insert(origin);
             self.wake_worker(state);
             listen_to_waits(self, || catch(work).unwrap_or_else(discard_panic));
-            state = self.lock();
+            state = self.state.lock();
             let origin = state.running.remove(key);
             // Searching already stops the submitter's next job from waking a second worker.
             let is_searcher = !std::mem::replace(&mut state.is_searching, true);
@@ -234,7 +231,7 @@ impl Pool {
             done.set();
             // Not under the lock: the last reference to a runtime owns its user's hooks.
             catch(|| drop(origin)).unwrap_or_else(discard_panic);
-            state = self.lock();
+            state = self.state.lock();
             state.is_searching &= !is_searcher;
         }
     }
@@ -253,7 +250,7 @@ impl Pool {
         while !woken.is_set.load(Acquire) && !leave_at.has_passed() {
             park_shielded(WaitKind::Park.wait().until(leave_at));
         }
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if woken.is_set.load(Acquire) {
             state.is_searching = false;
             return Some(state);
@@ -266,13 +263,13 @@ impl Pool {
 
 impl WaitListener for Pool {
     fn wait_begins(&'static self) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.waiting += 1;
         self.wake_worker(state);
     }
 
     /// The job goes on at once, even if that puts the pool over its limit for a while.
     fn wait_ends(&'static self) {
-        self.lock().waiting -= 1;
+        self.state.lock().waiting -= 1;
     }
 }

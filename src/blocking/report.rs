@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
 
 use super::pool::{Limit, Pool};
 use crate::engine::Site;
+use crate::platform::OsMutex;
 
-static REPORTED: Mutex<BTreeSet<(Site, Limit)>> = Mutex::new(BTreeSet::new());
+static REPORTED: OsMutex<BTreeSet<(Site, Limit)>> = OsMutex::new(BTreeSet::new());
 
 /// Prints to standard error, once for each site and limit.
 #[cold]
 pub(super) fn pool_is_full(pool: &Pool, limit: Limit, site: Site) {
-    if !REPORTED.lock().unwrap_or_else(PoisonError::into_inner).insert((site, limit)) {
+    if !REPORTED.lock().insert((site, limit)) {
         return;
     }
     let cause = match limit {

@@ -6,12 +6,13 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use super::os::{self, FileId};
+use crate::platform::OsMutex;
 
 /// The files that were blocking until they were wrapped.
-static CHANGED: Mutex<BTreeMap<FileId, Weak<FileId>>> = Mutex::new(BTreeMap::new());
+static CHANGED: OsMutex<BTreeMap<FileId, Weak<FileId>>> = OsMutex::new(BTreeMap::new());
 
 /// Restores blocking mode. It must be dropped before the descriptor is closed.
 pub(super) struct RestoreBlocking {
@@ -22,7 +23,7 @@ pub(super) struct RestoreBlocking {
 /// Gives `None` if the descriptor was non-blocking already, and no other wrapper had made it so.
 pub(super) fn make_nonblocking(io: &impl AsFd) -> io::Result<Option<RestoreBlocking>> {
     let fd = io.as_fd().as_raw_fd();
-    let (id, mut changed) = (os::file_id(fd)?, lock());
+    let (id, mut changed) = (os::file_id(fd)?, CHANGED.lock());
     let file = if os::replace_nonblocking(fd, true)? {
         changed.get(&id).and_then(Weak::upgrade)
     } else {
@@ -35,7 +36,7 @@ pub(super) fn make_nonblocking(io: &impl AsFd) -> io::Result<Option<RestoreBlock
 
 impl Drop for RestoreBlocking {
     fn drop(&mut self) {
-        let mut changed = lock();
+        let mut changed = CHANGED.lock();
         if let Some(id) = self.file.take().and_then(Arc::into_inner) {
             _ = os::replace_nonblocking(self.fd, false);
             // The entry may be that of a later, separate opening of the same file.
@@ -44,8 +45,4 @@ impl Drop for RestoreBlocking {
             }
         }
     }
-}
-
-fn lock() -> MutexGuard<'static, BTreeMap<FileId, Weak<FileId>>> {
-    CHANGED.lock().unwrap_or_else(PoisonError::into_inner)
 }

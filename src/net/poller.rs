@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,7 @@ use super::readiness::Readiness;
 use crate::engine::io_driver::{self, Driver};
 use crate::error::{catch, discard_panic};
 use crate::is_virtual;
+use crate::platform::OsMutex;
 
 const INTERRUPT: Token = Token(usize::MAX);
 const EVENTS_PER_POLL: usize = 1024;
@@ -28,14 +29,10 @@ const EVENTS_PER_POLL: usize = 1024;
 pub(super) struct Poller {
     pub(super) registry: Registry,
     /// By token. A late event may reach a token's next holder, which takes it as spurious.
-    sources: Mutex<Slab<Arc<Readiness>>>,
+    pub(super) sources: OsMutex<Slab<Arc<Readiness>>>,
 }
 
 impl Poller {
-    pub(super) fn sources(&self) -> MutexGuard<'_, Slab<Arc<Readiness>>> {
-        self.sources.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The shared poller, which starts on first use.
     pub(super) fn shared() -> io::Result<&'static Arc<Self>> {
         static SHARED: OnceCell<Arc<Poller>> = OnceCell::new();
@@ -66,7 +63,7 @@ struct EventLoop {
 impl EventLoop {
     fn new() -> io::Result<Self> {
         let poll = Poll::new()?;
-        let poller = Poller { registry: poll.registry().try_clone()?, sources: Mutex::default() };
+        let poller = Poller { registry: poll.registry().try_clone()?, sources: OsMutex::default() };
         let events = Events::with_capacity(EVENTS_PER_POLL);
         Ok(Self { poller: Arc::new(poller), poll, events, woken: Vec::new() })
     }
@@ -77,7 +74,7 @@ impl EventLoop {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return false,
             polled => polled.expect("polling fails only if the poller's descriptor was closed"),
         }
-        let sources = self.poller.sources();
+        let sources = self.poller.sources.lock();
         let mut is_interrupted = false;
         for event in &self.events {
             match sources.get(event.token().0) {

@@ -4,17 +4,18 @@
 //! nobody does. So a pooled connection does not wake every carrier that has ever used it.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use mio::Token;
 
 use super::os::{AsDescriptor, Entry};
 use super::poller::Poller;
 use super::readiness::Readiness;
+use crate::platform::OsMutex;
 
 /// To be dropped before the descriptor is closed.
 #[derive(Default)]
-pub(super) struct Registrations(Mutex<Vec<Registration>>);
+pub(super) struct Registrations(OsMutex<Vec<Registration>>);
 
 struct Registration {
     /// Weak, so that a carrier's descriptors close when it leaves.
@@ -25,13 +26,9 @@ struct Registration {
 }
 
 impl Registrations {
-    fn lock(&self) -> MutexGuard<'_, Vec<Registration>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The descriptor's watch in `poller`, if it has joined. It stays while the watch is held.
     pub(super) fn find(&self, poller: &Arc<Poller>) -> Option<Arc<Readiness>> {
-        self.lock().iter().find(|known| known.is_in(poller)).map(|known| known.watch.clone())
+        self.0.lock().iter().find(|known| known.is_in(poller)).map(|known| known.watch.clone())
     }
 
     /// Makes sure that `poller` will report the descriptor's next event. A new watch is told of
@@ -41,16 +38,16 @@ impl Registrations {
         io: &impl AsDescriptor,
         poller: &Arc<Poller>,
     ) -> io::Result<Arc<Readiness>> {
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         if let Some(known) = all.iter_mut().find(|known| known.is_in(poller)) {
             known.entry.rearm(&poller.registry, known.token)?;
             return Ok(known.watch.clone());
         }
         all.retain(Registration::is_in_use);
         let watch = Arc::new(Readiness::default());
-        let token = Token(poller.sources().insert(watch.clone()));
+        let token = Token(poller.sources.lock().insert(watch.clone()));
         let entry = Entry::add(io, &poller.registry, token)
-            .inspect_err(|_| drop(poller.sources().remove(token.0)))?;
+            .inspect_err(|_| drop(poller.sources.lock().remove(token.0)))?;
         all.reserve_exact(1);
         all.push(Registration {
             poller: Arc::downgrade(poller),
@@ -80,7 +77,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         if let Some(poller) = self.poller.upgrade() {
             _ = self.entry.remove(&poller.registry);
-            poller.sources().remove(self.token.0);
+            poller.sources.lock().remove(self.token.0);
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::lock;
 use crate::engine::time::clock::Moment;
 use crate::error::{CancelReason, Cancelled, catch, discard_panic};
+use crate::platform::OsMutex;
 
 /// It is given an error if the simulation ends before it is due.
 type Callback = Box<dyn FnOnce(Result<(), Cancelled>) + Send>;
@@ -14,7 +14,7 @@ type Callback = Box<dyn FnOnce(Result<(), Cancelled>) + Send>;
 pub(crate) struct EventKey(Moment, u64);
 
 #[derive(Default)]
-pub(crate) struct Events(std::sync::Mutex<Queue>);
+pub(crate) struct Events(OsMutex<Queue>);
 
 #[derive(Default)]
 struct Queue {
@@ -28,7 +28,7 @@ impl Events {
         due: Moment,
         callback: impl FnOnce(Result<(), Cancelled>) + Send + 'static,
     ) -> EventKey {
-        let mut queue = lock(&self.0);
+        let mut queue = self.0.lock();
         queue.added += 1;
         let key = EventKey(due, queue.added);
         queue.callbacks.insert(key, Box::new(callback));
@@ -36,12 +36,12 @@ impl Events {
     }
 
     pub(crate) fn remove(&self, key: EventKey) {
-        let callback = lock(&self.0).callbacks.remove(&key);
+        let callback = self.0.lock().callbacks.remove(&key);
         catch(|| drop(callback)).unwrap_or_else(discard_panic);
     }
 
     pub(crate) fn next(&self) -> Moment {
-        lock(&self.0).callbacks.first_key_value().map_or(Moment::NEVER, |(key, _)| key.0)
+        self.0.lock().callbacks.first_key_value().map_or(Moment::NEVER, |(key, _)| key.0)
     }
 
     /// Runs the events that are due, and says how many there were.
@@ -56,7 +56,7 @@ impl Events {
 
     fn run_until(&self, limit: Moment, outcome: Result<(), Cancelled>) -> usize {
         let take = || {
-            let mut queue = lock(&self.0);
+            let mut queue = self.0.lock();
             queue
                 .callbacks
                 .first_entry()

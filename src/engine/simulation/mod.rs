@@ -8,7 +8,7 @@ mod outside;
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ use self::outside::Outside;
 pub(crate) use self::outside::RealWait;
 use crate::engine::time::clock::{self, Moment};
 use crate::engine::wake::os_threads::OsThreadEntry;
-use crate::platform::ChildThreads;
+use crate::platform::{ChildThreads, OsMutex};
 
 /// While the clock follows real time, it checks this often whether it still has to.
 const REAL_TIME_STEP: Duration = Duration::from_millis(5);
@@ -44,7 +44,7 @@ pub(crate) struct Simulation {
     outside: Outside,
     carrier: OnceLock<&'static OsThreadEntry>,
     is_halted: AtomicBool,
-    report: Mutex<Report>,
+    report: OsMutex<Report>,
 }
 
 /// Why a simulation cannot go on.
@@ -81,7 +81,7 @@ impl Simulation {
     /// Makes this OS thread the simulation's carrier, for the rest of its life.
     pub(crate) fn enter(self: &Arc<Self>, carrier: &'static OsThreadEntry) {
         _ = self.carrier.set(carrier);
-        *lock(&self.outside.os_threads) = ChildThreads::track();
+        *self.outside.os_threads.lock() = ChildThreads::track();
         CURRENT.set(Some(self.clone()));
         self.advance_to(clock::start_virtual());
     }
@@ -130,7 +130,7 @@ impl Simulation {
     /// Stops the carrier from running threads, and tells the caller why.
     pub(crate) fn halt(&self, stuck: Stuck) {
         self.is_halted.store(true, SeqCst);
-        let mut report = lock(&self.report);
+        let mut report = self.report.lock();
         report.stuck.get_or_insert(stuck);
         let caller = report.caller.take();
         drop(report);
@@ -149,12 +149,8 @@ impl Simulation {
     }
 
     pub(crate) fn poll_stuck(&self, waker: &Waker) -> Poll<Stuck> {
-        let mut report = lock(&self.report);
+        let mut report = self.report.lock();
         report.caller = Some(waker.clone());
         report.stuck.map_or(Poll::Pending, Poll::Ready)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,11 +1,11 @@
 //! Knowing when a simulation waits for something real, which a jump of its clock would outrun.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
-use super::{Simulation, lock};
-use crate::platform::ChildThreads;
+use super::Simulation;
+use crate::platform::{ChildThreads, OsMutex};
 
 #[derive(Default)]
 pub(super) struct Outside {
@@ -13,7 +13,7 @@ pub(super) struct Outside {
     waits: Arc<AtomicUsize>,
     /// How many wakers real descriptors hold. Their futures may have been given up since.
     wakers: Arc<AtomicUsize>,
-    pub(super) os_threads: Mutex<Option<ChildThreads>>,
+    pub(super) os_threads: OsMutex<Option<ChildThreads>>,
 }
 
 impl Simulation {
@@ -22,7 +22,7 @@ impl Simulation {
     pub(crate) fn waits_for_outside(&self, has_open_waits: bool) -> bool {
         let Outside { waits, wakers, os_threads } = &self.outside;
         let has_busy_os_thread =
-            || lock(os_threads).as_mut().is_some_and(ChildThreads::any_is_busy);
+            || os_threads.lock().as_mut().is_some_and(ChildThreads::any_is_busy);
         waits.load(SeqCst) > 0
             || has_open_waits && (wakers.load(SeqCst) > 0 || has_busy_os_thread())
     }

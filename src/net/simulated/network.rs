@@ -3,12 +3,13 @@
 use std::cell::OnceCell;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use super::tcp::Tcp;
 use super::udp::Udp;
 use super::wire::{Link, Wire};
 use crate::engine::{self, Moment, Simulation};
+use crate::platform::OsMutex;
 
 thread_local! {
     /// A simulation has one OS thread of its own.
@@ -17,7 +18,7 @@ thread_local! {
 
 pub(crate) struct Network {
     simulation: Arc<Simulation>,
-    state: Mutex<State>,
+    state: OsMutex<State>,
 }
 
 pub(super) struct State {
@@ -38,7 +39,7 @@ impl Network {
     fn new(simulation: Arc<Simulation>) -> Arc<Self> {
         let wire = Wire::new(simulation.seed);
         let state = State { wire, tcp: Tcp::default(), udp: Udp::default(), has_ended: false };
-        let network = Arc::new(Self { simulation, state: Mutex::new(state) });
+        let network = Arc::new(Self { simulation, state: OsMutex::new(state) });
         let ending = network.clone();
         network.simulation.deliveries.add(Moment::NEVER, move |_| ending.end());
         network
@@ -54,7 +55,7 @@ impl Network {
 
     /// Runs `f` under the lock, delivers what has arrived, and has the clock deliver the rest.
     pub(super) fn update<R>(self: &Arc<Self>, f: impl FnOnce(&mut State) -> R) -> R {
-        let mut guard = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut guard = self.state.lock();
         let state = &mut *guard;
         state.wire.now = self.simulation.now();
         let result = f(state);
