@@ -73,7 +73,7 @@ impl ExecutorBuilder {
             },
             site: Location::caller(),
             is_for_clean_up: is_unwinding(),
-            container: ExecutorTag::new(self.name.unwrap_or_else(|| "executor".into())),
+            tag: ExecutorTag::new(self.name.unwrap_or_else(|| "executor".into())),
             threads: self.threads,
             limit: self.limit.map(|limit| Arc::new(Semaphore::new(limit))),
             cap,

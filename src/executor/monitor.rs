@@ -59,7 +59,7 @@ impl Default for Monitor {
 
 impl Monitor {
     /// Samples until the caller is cancelled, or the executor has drained.
-    pub(super) fn watch(mut self, shared: &Shared, site: Site) {
+    pub(super) fn run(mut self, shared: &Shared, site: Site) {
         let mut sampler = self.sampler.unwrap_or_else(|| {
             let mut process = ProcessSampler::new();
             Box::new(move || process.sample())

@@ -169,15 +169,15 @@ impl OverloadBuilder {
     /// If the OS gives no thread for sampling.
     #[track_caller]
     pub fn build(self) -> io::Result<OverloadRejectingExecutor> {
-        let (plan, shared) = (SpawnOptions::new(), self.executor.shared(self.cap));
-        let (site, executor) = (plan.site, VirtualThreadPerTaskExecutor(shared.clone()));
+        let (options, shared) = (SpawnOptions::new(), self.executor.shared(self.cap));
+        let (site, executor) = (options.site, VirtualThreadPerTaskExecutor(shared.clone()));
         let stop_sampling = CancelToken::new();
         let token = stop_sampling.clone();
-        let watch = move || token.run(|| self.monitor.watch(&shared, site));
+        let sample = move || token.run(|| self.monitor.run(&shared, site));
         if engine::is_simulated() {
-            plan.detached(|_| watch()).start();
+            options.detached(|_| sample()).start();
         } else {
-            crate::platform::start_thread("loomlet-load", watch)?;
+            crate::platform::start_thread("loomlet-load", sample)?;
         }
         Ok(OverloadRejectingExecutor { executor, stop_sampling })
     }

@@ -172,7 +172,7 @@ impl VirtualThreadPerTaskExecutor {
         self.invoke(tasks, |futures| VCompletableFuture::first_success(futures).join())
     }
 
-    /// Has `join` submit the tasks and settle their futures, and then waits until none of them runs.
+    /// Gives `join` an iterator that submits the tasks, and afterwards waits until all have ended.
     #[track_caller]
     fn invoke<T: Send + 'static, R>(
         &self,
@@ -233,7 +233,7 @@ impl VirtualThreadPerTaskExecutor {
 
     fn close_with(&self, wait: impl Fn() -> Result<(), Cancelled>) {
         self.shutdown();
-        if !self.0.container.holds_current() && wait().is_err() {
+        if !self.0.tag.holds_current() && wait().is_err() {
             self.shutdown_now();
             _ = shield(wait);
         }
@@ -242,7 +242,7 @@ impl VirtualThreadPerTaskExecutor {
     /// Closes it as a destructor should.
     pub(super) fn close_on_drop(&self) {
         // A task that happens to hold the last reference has no say over the others.
-        if is_unwinding() && !self.0.is_for_clean_up && !self.0.container.holds_current() {
+        if is_unwinding() && !self.0.is_for_clean_up && !self.0.tag.holds_current() {
             self.shutdown_now();
         }
         if crate::engine::is_async_task() {
@@ -265,7 +265,7 @@ impl VirtualThreadPerTaskExecutor {
     #[doc(alias = "awaitTermination")]
     pub fn await_termination(&self) -> Result<(), Cancelled> {
         assert!(
-            !self.0.container.holds_current(),
+            !self.0.tag.holds_current(),
             "a task cannot wait for its own executor to end; call `await_termination` from outside"
         );
         checkpoint_shielded();

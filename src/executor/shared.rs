@@ -1,4 +1,4 @@
-//! What an executor shares with its threads: admitting a task, starting it, and counting it out.
+//! What an executor shares with its threads: admitting a task, starting it, and counting its end.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub(super) struct Shared {
     pub(super) site: Site,
     /// Whether a destructor built it during a panic, which then must not cancel its tasks.
     pub(super) is_for_clean_up: bool,
-    pub(super) container: ExecutorTag,
+    pub(super) tag: ExecutorTag,
     pub(super) threads: thread::Builder,
     /// Tasks beyond this limit wait.
     pub(super) limit: Option<Arc<Semaphore>>,
@@ -41,7 +41,7 @@ pub(super) enum AtLimit {
     Refuse,
 }
 
-/// A task that has been counted in, until this is dropped.
+/// Counts a task as in flight until this is dropped.
 struct Admission(Arc<Shared>);
 
 impl Drop for Admission {
@@ -61,7 +61,7 @@ impl Shared {
     #[inline]
     fn admit(self: &Arc<Self>, site: Site) -> Result<(Admission, SpawnOptions), Error> {
         let is_stopped = self.is_stopped.load(Relaxed) || self.runtime.0.is_closing();
-        let is_own = self.container.holds_current();
+        let is_own = self.tag.holds_current();
         let admitted = self.in_flight.enter(|count| {
             if is_stopped || count.is_drained() || (count.is_closed && !is_own) {
                 Err(Rejection::ShutDown)
@@ -80,10 +80,7 @@ impl Shared {
         let admission = Admission(self.clone());
         Ok((
             admission,
-            SpawnOptions {
-                sibling_key: Some(self.container.sibling_key()),
-                ..self.threads.plan(site)?
-            },
+            SpawnOptions { sibling_key: Some(self.tag.sibling_key()), ..self.threads.plan(site)? },
         ))
     }
 
@@ -106,20 +103,20 @@ impl Shared {
         at_limit: AtLimit,
         task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
     ) -> Result<VCompletableFuture<T>, Error> {
-        let (admission, mut plan) = self.admit(site)?;
-        plan.name = name.or(plan.name);
+        let (admission, mut options) = self.admit(site)?;
+        options.name = name.or(options.name);
         let (permit, limit) = match &self.limit {
             None => (None, None),
             Some(limit) if at_limit == AtLimit::Refuse => {
                 (Some(limit.clone().try_acquire_owned().ok_or_else(|| self.refuse())?), None)
             }
             // A task holds a permit already, so the ones that it submits wait on their own threads.
-            Some(limit) if self.container.holds_current() => (None, Some(limit.clone())),
+            Some(limit) if self.tag.holds_current() => (None, Some(limit.clone())),
             limit => (acquire(limit.as_ref())?, None),
         };
         // A clone of the token would have the submitter write to one more cache line that carriers use.
         let shared = self.clone();
-        let (thread, future) = VCompletableFuture::prepare(plan, admission, move || {
+        let (thread, future) = VCompletableFuture::prepare(options, admission, move || {
             shared.token.run(|| {
                 let _permits = (permit, acquire(limit.as_ref())?);
                 engine::check()?;
@@ -138,7 +135,7 @@ impl Shared {
 
     /// Names the executor and its running tasks, for the report of a drop that waits long.
     pub(super) fn describe_tasks(&self) -> String {
-        let id = self.container.sibling_key();
+        let id = self.tag.sibling_key();
         let mut dump = engine::dump_one(&self.runtime.0);
         dump.threads.retain(|thread| thread.scope == Some(id));
         format!(
@@ -158,11 +155,11 @@ fn acquire(limit: Option<&Arc<Semaphore>>) -> Result<Option<OwnedPermit>, Cancel
 
 impl StageExecutor for Shared {
     fn launch(self: Arc<Self>, site: Site, job: Job) {
-        let (admission, plan) = match self.admit(site) {
+        let (admission, options) = match self.admit(site) {
             Ok(admitted) => admitted,
             Err(refusal) => return job(Err(refusal)),
         };
-        let thread = plan.without_locals().detached(move |start: Start| {
+        let thread = options.without_locals().detached(move |start: Start| {
             let Shared { token, limit, .. } = &*admission.0;
             let queue = || engine::check().and_then(|()| acquire(limit.as_ref()));
             match start.and_then(|()| token.run(queue)) {

@@ -22,17 +22,17 @@ struct Registration {
     poller: Weak<Poller>,
     token: Token,
     entry: Entry,
-    watch: Arc<Readiness>,
+    readiness: Arc<Readiness>,
 }
 
 impl Registrations {
-    /// The descriptor's watch in `poller`, if it has joined. It stays while the watch is held.
+    /// The descriptor's readiness in `poller`, if it has joined. It stays there while this is held.
     pub(super) fn find(&self, poller: &Arc<Poller>) -> Option<Arc<Readiness>> {
-        self.0.lock().iter().find(|known| known.is_in(poller)).map(|known| known.watch.clone())
+        self.0.lock().iter().find(|known| known.is_in(poller)).map(|known| known.readiness.clone())
     }
 
-    /// Makes sure that `poller` will report the descriptor's next event. A new watch is told of
-    /// the present state as its first.
+    /// Makes sure that `poller` will report the descriptor's next event. After a new registration, the
+    /// first event gives the present state.
     pub(super) fn arm(
         &self,
         io: &impl AsDescriptor,
@@ -41,11 +41,11 @@ impl Registrations {
         let mut all = self.0.lock();
         if let Some(known) = all.iter_mut().find(|known| known.is_in(poller)) {
             known.entry.rearm(&poller.registry, known.token)?;
-            return Ok(known.watch.clone());
+            return Ok(known.readiness.clone());
         }
         all.retain(Registration::is_in_use);
-        let watch = Arc::new(Readiness::default());
-        let token = Token(poller.sources.lock().insert(watch.clone()));
+        let readiness = Arc::new(Readiness::default());
+        let token = Token(poller.sources.lock().insert(readiness.clone()));
         let entry = Entry::add(io, &poller.registry, token)
             .inspect_err(|_| drop(poller.sources.lock().remove(token.0)))?;
         all.reserve_exact(1);
@@ -53,9 +53,9 @@ impl Registrations {
             poller: Arc::downgrade(poller),
             token,
             entry,
-            watch: watch.clone(),
+            readiness: readiness.clone(),
         });
-        Ok(watch)
+        Ok(readiness)
     }
 }
 
@@ -64,12 +64,12 @@ impl Registration {
         self.poller.as_ptr() == Arc::as_ptr(poller)
     }
 
-    /// The poller and this registration hold the watch; any other holder is in a call.
+    /// The poller and this registration hold the readiness; any other holder is in a call.
     fn is_in_use(&self) -> bool {
-        let is_held = Arc::strong_count(&self.watch) > 2;
+        let is_held = Arc::strong_count(&self.readiness) > 2;
         // A holder that has just let go may have left a task behind.
         crate::shim::fence(crate::shim::Ordering::Acquire);
-        is_held || self.watch.has_task()
+        is_held || self.readiness.has_task()
     }
 }
 

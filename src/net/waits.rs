@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::os::AsDescriptor;
 use super::poller::{Local, Poller};
-use super::readiness::{Direction, Readiness, Seen};
+use super::readiness::{Direction, Readiness, Snapshot};
 use super::registrations::Registrations;
 use crate::engine::{Moment, RealWait};
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
@@ -31,13 +31,13 @@ impl<R> From<Direction> for Call<fn(&R) -> bool> {
 pub(super) struct Waits(Registrations);
 
 impl Waits {
-    /// Repeats `call` until it would not block, or gives `WouldBlock` after waiting for `patience`.
+    /// Repeats `call` until it would not block, or gives `WouldBlock` after waiting for `limit`.
     #[inline]
     pub(super) fn run<S: AsDescriptor, R>(
         &self,
         io: &mut S,
         Call { direction, drained }: Call<impl Fn(&R) -> bool>,
-        patience: impl Fn() -> Option<Duration>,
+        limit: impl Fn() -> Option<Duration>,
         mut call: impl FnMut(&mut S) -> io::Result<R>,
     ) -> io::Result<R> {
         checkpoint()?;
@@ -46,33 +46,34 @@ impl Waits {
             Some(local) => &local.poller,
             None => Poller::shared()?,
         };
-        let mut turn = Turn { watch: self.0.find(poller), direction, until: None };
+        let mut pending = PendingCall { readiness: self.0.find(poller), direction, until: None };
         loop {
-            let seen = look(turn.watch.as_deref(), direction);
-            let skips = seen.is_drained && drained.is_some() && turn.until.is_none();
-            if !skips && let Some(result) = unless_blocked(call(io)) {
-                if let (Ok(value), Some(drained), Some(watch)) = (&result, &drained, &turn.watch)
+            let seen = snapshot(pending.readiness.as_deref(), direction);
+            let waits_first = seen.is_drained && drained.is_some() && pending.until.is_none();
+            if !waits_first && let Some(result) = unless_blocked(call(io)) {
+                if let (Ok(value), Some(drained), Some(readiness)) =
+                    (&result, &drained, &pending.readiness)
                     && drained(value)
                 {
-                    watch.mark_drained(direction, seen);
+                    readiness.mark_drained(direction, seen);
                 }
                 return result;
             }
             let until =
-                *turn.until.get_or_insert_with(|| patience().map_or(Moment::NEVER, Moment::after));
+                *pending.until.get_or_insert_with(|| limit().map_or(Moment::NEVER, Moment::after));
             if until.has_passed() {
-                if skips {
+                if waits_first {
                     continue;
                 }
                 return Err(WouldBlock.into());
             }
-            let watch = turn.watch.insert(self.0.arm(io, poller)?);
-            if let Some(ticket) = watch.enlist(direction, seen, waker()) {
+            let readiness = pending.readiness.insert(self.0.arm(io, poller)?);
+            if let Some(ticket) = readiness.enqueue(direction, seen, waker()) {
                 local.iter().for_each(|local| local.waiters.update(|count| count + 1));
                 let _real = RealWait::begin();
                 let parked = park(WaitKind::Io.wait().until(until));
                 local.iter().for_each(|local| local.waiters.update(|count| count - 1));
-                watch.withdraw(direction, ticket);
+                readiness.dequeue(direction, ticket);
                 parked?;
             }
         }
@@ -87,13 +88,13 @@ impl Waits {
         mut call: impl FnMut(&S) -> io::Result<R>,
     ) -> Poll<io::Result<R>> {
         let poller = Poller::shared()?;
-        let mut watch = self.0.find(poller);
+        let mut readiness = self.0.find(poller);
         loop {
-            let seen = look(watch.as_deref(), direction);
+            let seen = snapshot(readiness.as_deref(), direction);
             if let Some(result) = unless_blocked(call(io)) {
                 return Poll::Ready(result);
             }
-            if watch.insert(self.0.arm(io, poller)?).subscribe(direction, seen, task) {
+            if readiness.insert(self.0.arm(io, poller)?).subscribe(direction, seen, task) {
                 return Poll::Pending;
             }
         }
@@ -101,23 +102,23 @@ impl Waits {
 }
 
 /// A thread's call in progress. If it has waited, it may have used up an event that was for others.
-struct Turn {
-    watch: Option<Arc<Readiness>>,
+struct PendingCall {
+    readiness: Option<Arc<Readiness>>,
     direction: Direction,
     /// When to give up. It is set at the first wait.
     until: Option<Moment>,
 }
 
-impl Drop for Turn {
+impl Drop for PendingCall {
     fn drop(&mut self) {
-        if let (Some(watch), Some(_)) = (&self.watch, self.until) {
-            watch.wake_next(self.direction);
+        if let (Some(readiness), Some(_)) = (&self.readiness, self.until) {
+            readiness.wake_next(self.direction);
         }
     }
 }
 
-fn look(watch: Option<&Readiness>, direction: Direction) -> Seen {
-    watch.map_or_else(Seen::default, |watch| watch.look(direction))
+fn snapshot(readiness: Option<&Readiness>, direction: Direction) -> Snapshot {
+    readiness.map_or_else(Snapshot::default, |readiness| readiness.snapshot(direction))
 }
 
 pub(super) fn unless_blocked<R>(result: io::Result<R>) -> Option<io::Result<R>> {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use crate::platform;
 
-/// A deadline further off than this by the coarse clock has certainly not passed.
+/// How far the cheap, coarse clock may lag, in nanoseconds. A deadline that it puts further off than
+/// this has certainly not passed.
 const COARSE_ERROR: u64 = 50_000_000;
 
 thread_local! {
