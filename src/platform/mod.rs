@@ -8,6 +8,7 @@ mod bounds;
 mod child_threads;
 mod os_mutex;
 mod thread;
+mod usage;
 mod walk;
 
 #[cfg_attr(unix, path = "unix/mod.rs")]
@@ -15,11 +16,12 @@ mod walk;
 mod os;
 
 pub(crate) use before_main::before_main;
-pub(crate) use bounds::Bounds;
+pub(crate) use bounds::{AtomicBounds, Bounds};
 pub(crate) use child_threads::ChildThreads;
+pub(crate) use os::SignalStack;
 pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos, sharpen_timers};
-pub(crate) use os::footprint::memory_share;
-pub(crate) use os::overflow::{SignalStack, on_fault, write_and_abort};
+pub(crate) use os::fault::{on_fault, write_and_abort};
+pub(crate) use os::footprint::{memory_share, page_faults};
 pub(crate) use os::probe::Probe;
 pub(crate) use os::signal::Signal;
 pub(crate) use os::stack::{Stack, StackId, StackPool};
@@ -29,4 +31,16 @@ pub(crate) use os::termination::on_termination;
 pub(crate) use os::timer_fd::TimerFd;
 pub(crate) use os_mutex::OsMutex;
 pub(crate) use thread::start_thread;
+pub(crate) use usage::{Trim, Usage};
 pub(crate) use walk::{on_new_stack, walk_stack};
+
+/// What the handlers of faults ask of the engine. Both must be safe in a signal handler.
+#[derive(Clone, Copy)]
+pub(crate) struct FaultHooks {
+    /// Sees the address of each memory fault, on the faulting thread. If it returns, the fault goes
+    /// to the handler that was there before.
+    pub(crate) inspect: fn(usize),
+    /// Names the stacks that a core file needs.
+    #[cfg_attr(windows, expect(dead_code))]
+    pub(crate) for_each_running_stack: fn(fn(Bounds)),
+}

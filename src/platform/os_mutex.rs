@@ -11,6 +11,11 @@ impl<T> OsMutex<T> {
         Self(Mutex::new(value))
     }
 
+    /// Gives `None` if it is locked, or poisoned.
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().ok()
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -83,7 +83,8 @@ pub(crate) fn allocate<T>() -> NonNull<T> {
 fn allocate_uncached(layout: Layout) -> NonNull<u8> {
     let class = class_of(layout);
     let layout = class.map_or(layout, layout_of);
-    let restocked = class.and_then(|class| CACHE.with(|cache| cache.restock(class)));
+    let restocked = class
+        .and_then(|class| CACHE.with(|cache| cache.restock(class).then(|| cache.pop(class))?));
     widen_heap(layout.size());
     // SAFETY: the size is not zero.
     let block = restocked.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
@@ -146,16 +147,16 @@ impl Cache {
         Some(block)
     }
 
-    /// Fills an empty list from the depot, and takes its first block.
-    fn restock(&self, class: usize) -> Option<NonNull<u8>> {
+    /// Fills an empty list from the depot, if it can.
+    fn restock(&self, class: usize) -> bool {
         let shelf = &DEPOT[class];
         if shelf.len.load(Relaxed) == 0 || self.room.get() < BUNDLE * class * STEP {
-            return None;
+            return false;
         }
-        let Bundle { first, bytes } = shelf.change(Vec::pop)?;
+        let Some(Bundle { first, bytes }) = shelf.change(Vec::pop) else { return false };
         self.free[class].set(first);
         self.room.set(self.room.get() - bytes);
-        self.pop(class)
+        true
     }
 
     /// Makes room for a block of this size by moving others like it to the depot, if it can.
@@ -210,6 +211,11 @@ pub(crate) fn reset(enabled: bool) {
         }
         cache.room.set(if enabled { CAPACITY } else { 0 });
     });
+}
+
+/// Frees some of this OS thread's cached blocks, or of the depot's, and says whether there were any.
+pub(crate) fn free_some() -> bool {
+    CACHE.with(|cache| cache.shed() || (0..CLASSES).any(|class| cache.restock(class)))
 }
 
 /// A small cache for an OS thread that is no carrier. It is turned off when this is dropped.

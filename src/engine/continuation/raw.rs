@@ -26,7 +26,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use crate::engine::carrier::local::Carrier;
 use crate::engine::config::InvalidSetting;
-use crate::engine::continuation::stacks::{self, SharedPool};
+use crate::engine::continuation::stacks::{self, Lender};
 use crate::engine::task::context::{Context, Level, Regions};
 use crate::engine::task::region::Region;
 use crate::engine::task::scoped_values::Bindings;
@@ -77,7 +77,7 @@ struct Started<I, Y, R> {
     thread_id: u64,
     view: View,
     spans: Option<Aside>,
-    lender: SharedPool,
+    lender: Lender,
 }
 
 /// The part of a context that belongs to the running stack.
@@ -109,13 +109,15 @@ impl<I, Y> SuspendPoint<I, Y> {
     pub(crate) fn suspend(&self, value: Y) -> Option<Result<I, Cancelled>> {
         // SAFETY: invariant 4: each level's hook is held by a stack that is in use.
         let at = |level: *const Level| unsafe { level.as_ref() };
-        let innermost = Context::with(|context| context.continuation.get());
+        let (innermost, stack) = Context::with(|it| (it.continuation.get(), it.stack.get()));
         std::iter::successors(at(innermost), |level| at(level.outer.get()))
             .find(|level| ptr::eq(*level, &self.level))?;
         // SAFETY: invariant 4: the body has set the yielder, and its resume is beneath us.
         let yielder = unsafe { &*self.yielder.get() };
-        let input =
-            if self.is_dropped.get() { None } else { while_suspended(|| yielder.suspend(value)) };
+        let passed_bytes = size_of::<(Option<I>, Y)>();
+        // SAFETY: the context's stack is the one that is running.
+        let suspend = || unsafe { stack.switch_away(passed_bytes, || yielder.suspend(value)) };
+        let input = if self.is_dropped.get() { None } else { while_suspended(suspend) };
         Some(input.ok_or(CancelReason::Requested.into()))
     }
 }
@@ -142,8 +144,8 @@ impl<I: 'static, Y: 'static, R: 'static> RawContinuation<I, Y, R> {
     fn start(&mut self, context: &Context) -> Result<(), Refusal> {
         let State::New { stack_size, .. } = self.0 else { return Ok(()) };
         let size = stack_size.map_or_else(stacks::default_size, Ok);
-        let (stack, lender) =
-            stacks::lend(size.map_err(Refusal::Setting)?).map_err(|_| Refusal::NoStack)?;
+        let (stack, lender) = stacks::lend(size.map_err(Refusal::Setting)?, context.key.slot())
+            .map_err(|_| Refusal::NoStack)?;
         let State::New { body, bindings, .. } = mem::replace(&mut self.0, State::Finished) else {
             unreachable!("it was new just now")
         };
@@ -222,11 +224,15 @@ impl<I, Y, R> RawContinuation<I, Y, R> {
 
         let outer = started.view.swap_into(context);
         started.hook.level.outer.set(outer.continuation);
-        let event = started.coroutine.resume(input);
+        let passed_bytes = size_of::<(Option<I>, Event<Y, R>)>();
+        // SAFETY: the outer view's stack is the one that is running.
+        let event =
+            unsafe { outer.stack.switch_away(passed_bytes, || started.coroutine.resume(input)) };
         started.view = outer.swap_into(context);
 
         if let CoroutineResult::Yield(_) = event {
             tls_guard::note_yield();
+            started.lender.note_yield();
             started.spans = spans::in_use().then(spans::set_aside);
         } else if let State::Started(ended) = mem::replace(&mut self.0, State::Finished) {
             tls_guard::note_finish();

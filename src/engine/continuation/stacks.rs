@@ -1,6 +1,5 @@
-//! Stacks for continuations, pooled by each OS thread. They keep their guards while on loan.
+//! Lending stacks to continuations.
 
-use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 
@@ -8,22 +7,22 @@ use once_cell::sync::Lazy;
 
 use crate::engine::carrier::local::Carrier;
 use crate::engine::config::{InvalidSetting, Settings};
-use crate::engine::fiber::overflow;
+use crate::engine::fiber::shared_pools::{self, SharedPool};
+use crate::engine::fiber::{crash, trim};
 use crate::engine::spawn::handle::RuntimeHandle;
-use crate::platform::{self, SignalStack, Stack, StackPool};
+use crate::engine::time::clock;
+use crate::platform::{SignalStack, Stack};
 
-/// A pool is trimmed when its idle stacks outnumber its loans by this many.
-const SLACK: usize = 32;
+/// Asking whether stacks have grown is a system call, which costs as much as some tens of switches.
+const SWITCHES_PER_CHECK: usize = 256;
 
 thread_local! {
-    static POOLS: RefCell<Vec<SharedPool>> = const { RefCell::new(Vec::new()) };
     /// std's is too small to name an overflow on. Carriers have one already.
     static SIGNAL_STACK: Option<SignalStack> = SignalStack::install().ok();
 }
 
-/// The pool that a stack goes back to. Each loan holds one.
-#[derive(Clone)]
-pub(crate) struct SharedPool(Rc<RefCell<StackPool>>);
+/// The pool that a continuation's stack goes back to.
+pub(crate) struct Lender(Rc<SharedPool>);
 
 /// The stack size of the caller's runtime, or that which the default runtime would have.
 pub(crate) fn default_size() -> Result<usize, InvalidSetting> {
@@ -33,39 +32,40 @@ pub(crate) fn default_size() -> Result<usize, InvalidSetting> {
     of_runtime.map_or_else(|| FROM_ENVIRONMENT.clone(), Ok)
 }
 
-pub(crate) fn lend(size: usize) -> io::Result<(Stack, SharedPool)> {
-    let shared = POOLS.try_with(|pools| {
-        let mut pools = pools.borrow_mut();
-        let known = pools.iter().find(|pool| pool.0.borrow().size() == size).cloned();
-        known.unwrap_or_else(|| {
-            let lender = SharedPool::new(size);
-            pools.push(lender.clone());
-            lender
-        })
-    });
-    let lender = shared.unwrap_or_else(|_| SharedPool::new(size));
-    let stack = lender.0.borrow_mut().take()?;
-    Ok((stack, lender))
+/// Lends a stack to a continuation of the thread in `slot`.
+pub(crate) fn lend(size: usize, slot: u32) -> io::Result<(Stack, Lender)> {
+    let pool = shared_pools::get(size, prepare_for_faults);
+    let stack = pool.stacks.borrow_mut().take(slot)?;
+    Ok((stack, Lender(pool)))
 }
 
-impl SharedPool {
-    #[cold]
-    fn new(size: usize) -> Self {
-        platform::on_fault(overflow::explain_overflow);
-        if Carrier::with(|carrier| carrier.is_none()) {
-            _ = SIGNAL_STACK.try_with(|_| ());
-        }
-        Self(Rc::new(RefCell::new(StackPool::keeping_guards(size))))
+#[cold]
+fn prepare_for_faults() {
+    crash::install_handlers();
+    if Carrier::with(|carrier| carrier.is_none()) {
+        _ = SIGNAL_STACK.try_with(|_| ());
+    }
+}
+
+impl Lender {
+    #[inline]
+    pub(crate) fn note_yield(&self) {
+        self.note_switch(false);
     }
 
-    /// No timer looks after these pools, so a burst is trimmed as it ends.
     pub(crate) fn take_back(self, stack: Stack) {
-        let mut pool = self.0.borrow_mut();
-        pool.give_back(stack);
-        if pool.backed() > 2 * Rc::strong_count(&self.0) + SLACK {
-            // The first call marks all idle stacks as unused, and the second frees them.
-            pool.trim(usize::MAX);
-            pool.trim(usize::MAX);
+        self.0.stacks.borrow_mut().give_back(stack);
+        let has_surplus = self.0.stacks.borrow().usage().has_surplus;
+        self.note_switch(has_surplus);
+    }
+
+    #[inline]
+    fn note_switch(&self, has_surplus: bool) {
+        self.0.switches.update(|count| count + 1);
+        if (has_surplus || self.0.switches.get().is_multiple_of(SWITCHES_PER_CHECK))
+            && (Carrier::with(|carrier| carrier.is_none()) || clock::is_simulated())
+        {
+            trim::trim_now();
         }
     }
 }

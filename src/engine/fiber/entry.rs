@@ -39,6 +39,7 @@ pub(crate) fn new(stack: Stack, usage: Use, slot: u32, first: Runnable) -> Fiber
             let status = status_of(carrier, slot);
             // SAFETY: statuses never move, and a carrier frees only those of vacant slots.
             let status = unsafe { status.as_ref() };
+            status.stack.store(bounds);
             let mut next = Some(first);
             while let Some(task) = next {
                 let sibling_key = task.origin.sibling_key;

@@ -1,7 +1,9 @@
 //! Running threads on stacks.
 
+pub(crate) mod crash;
 pub(crate) mod entry;
 pub(crate) mod inspect;
-pub(crate) mod overflow;
+mod overflow;
+pub(crate) mod shared_pools;
 pub(crate) mod table;
 pub(crate) mod trim;

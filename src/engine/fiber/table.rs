@@ -14,8 +14,6 @@ use crate::platform::{Bounds, StackId, StackPool};
 
 const DEFAULT: usize = 0;
 const RESERVE: usize = 1;
-/// Giving back more stacks than this at a time would hold up the carrier's threads.
-const TRIM_BATCH: usize = 1024;
 /// The stacks of more threads than this do not stay in the caches.
 const CROWD: usize = 192;
 
@@ -39,7 +37,7 @@ pub(crate) struct Fibers {
 impl Fibers {
     pub(crate) fn new(stack_size: usize) -> io::Result<Self> {
         let mut pools = vec![StackPool::new(stack_size), StackPool::new(stack_size)];
-        let reserve = pools[RESERVE].take()?;
+        let reserve = pools[RESERVE].take(0)?;
         pools[RESERVE].give_back(reserve);
         let moves_guards = pools[DEFAULT].moves_guards();
         Ok(Self {
@@ -58,21 +56,22 @@ impl Fibers {
             None => (DEFAULT, Use::Default),
             Some(size) => (self.pool_for(size), Use::Custom),
         };
-        let stack = match self.pools[pool].take() {
+        let slot = ReadyQueue::with(ReadyQueue::claim_slot);
+        if slot as usize == self.slots.len() {
+            self.slots.push(None);
+        }
+        let stack = match self.pools[pool].take(slot) {
             Ok(stack) => stack,
             Err(_) if self.reserve_in_use => {
+                ReadyQueue::with(|queue| queue.release_slot(slot));
                 self.starved.push_back(task);
                 return None;
             }
             Err(_) => {
                 (pool, usage, self.reserve_in_use) = (RESERVE, Use::Reserve, true);
-                self.pools[RESERVE].take().expect("the reserve keeps its memory and its guard")
+                self.pools[RESERVE].take(slot).expect("the reserve keeps its memory and its guard")
             }
         };
-        let slot = ReadyQueue::with(ReadyQueue::claim_slot);
-        if slot as usize == self.slots.len() {
-            self.slots.push(None);
-        }
         let (id, bounds) = (stack.id(), stack.bounds());
         if self.is_crowded()
             && let Some(next) = self.pools[pool].peek()
@@ -163,27 +162,29 @@ impl Fibers {
         (from..self.slots.len() as u32).find(|&slot| self.slots[slot as usize].is_some())
     }
 
-    #[inline]
-    pub(crate) fn has_surplus(&self) -> bool {
-        self.pools.iter().any(StackPool::has_surplus)
+    /// Has the thread in `slot`, if there is one, save its stack pointer. No fiber may be cached.
+    pub(super) fn save_stack_pointer(&mut self, slot: u32) {
+        if self.slots.get(slot as usize).is_some_and(Option::is_some) {
+            self.resume(slot, Resume::SaveStackPointer);
+        }
+    }
+
+    pub(super) fn pools(&mut self) -> &mut [StackPool] {
+        &mut self.pools
     }
 
     /// How many stacks are backed by memory, the reserve aside, and the bytes that they span.
-    pub(crate) fn stacks(&self) -> (usize, usize) {
+    pub(super) fn stacks(&self) -> (usize, usize) {
         let pools = self.pools.iter().enumerate().filter(|(index, _)| *index != RESERVE);
         pools.fold((0, 0), |(count, bytes), (_, pool)| {
-            (count + pool.backed(), bytes + pool.backed() * pool.size())
+            (count + pool.usage().backed, bytes + pool.usage().backed * pool.size())
         })
     }
 
-    /// Gives back some of the stacks that have gone unused, and says whether that was all of them.
-    pub(crate) fn trim(&mut self) -> bool {
-        self.pools.iter_mut().all(|pool| pool.trim(TRIM_BATCH))
-    }
-
-    /// Forgets all slots from `len` on, which must be vacant.
-    pub(crate) fn shrink(&mut self, len: usize) {
-        self.slots.truncate(len);
+    /// Forgets all slots from `len` on, which must be vacant, and says how many those were.
+    pub(super) fn shrink(&mut self, len: usize) -> usize {
+        let removed = self.slots.drain(len..).len();
         self.slots.shrink_to_fit();
+        removed
     }
 }

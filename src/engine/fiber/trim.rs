@@ -1,25 +1,140 @@
-//! Giving back the memory that a carrier's threads no longer use.
+//! When an OS thread gives back the memory that its threads and continuations no longer use.
+//!
+//! There is one rule for every pool of stacks. A trim is wanted when many stacks are idle, and it
+//! releases those that have gone unused since the last trim. It is also wanted when enough pages may
+//! lie unused below the stacks' frames, and then it is *deep*, and frees those too. A stack grows
+//! only by page faults, so the OS thread's count of them bounds that waste at no cost to a switch.
+//!
+//! A carrier trims in short steps between its threads. A plain OS thread has no timer, so it does a
+//! whole trim as soon as one is wanted, when a continuation yields or ends.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use crate::engine::alloc::block_cache;
 use crate::engine::carrier::local::Carrier;
+use crate::engine::fiber::shared_pools;
 use crate::engine::fiber::table::Fibers;
 use crate::engine::time::clock::Moment;
 use crate::engine::time::timer_queue::TimerQueue;
 use crate::engine::wake::ready_queue::ReadyQueue;
+use crate::platform::{self, StackPool, Trim, Usage};
 
-/// Stacks that go unused for one whole period are given back.
-const PERIOD: Duration = Duration::from_secs(2);
+/// The least time between trims. Memory that is used more often than this would only come back.
+const PERIOD: Duration = Duration::from_secs(1);
+/// How long a step lasts, plus its last piece, and how long the carrier's threads get after it.
+const STEP: Duration = Duration::from_micros(400);
+/// A deep trim is followed by a pause this many times as long, since stacks that go deep again pay
+/// a page fault for each page that it took.
+const PAUSE_FACTOR: u32 = 50;
+/// A deep trim is not worth waking up for fewer pages than this.
+const MIN_PAGES: usize = 32;
+/// Visiting this many stacks costs about as much as the page fault of one page that is wasted.
+const STACKS_PER_PAGE: usize = 4;
+/// The most slots that one piece of a step takes off the end of the carrier's tables.
+const SLOT_BATCH: usize = 1024;
+
+/// Visits the pools of this OS thread: those of its continuations, and `own`.
+fn for_each_pool(own: &mut [StackPool], mut f: impl FnMut(&mut StackPool)) {
+    own.iter_mut().for_each(&mut f);
+    shared_pools::for_each(f);
+}
+
+fn usage(own: &mut [StackPool]) -> Usage {
+    let mut sum = Usage::default();
+    for_each_pool(own, |pool| sum.add(pool.usage()));
+    sum
+}
+
+/// Does one piece of the trim in progress.
+fn continue_trim(own: &mut [StackPool]) -> Trim {
+    let mut outcome = Trim::Done;
+    for_each_pool(own, |pool| {
+        if outcome == Trim::Done {
+            outcome = pool.continue_trim();
+        }
+    });
+    outcome
+}
+
+/// Does one piece of a carrier's trim, and says whether more remain.
+fn trim_stacks(fibers: &mut Fibers) -> bool {
+    loop {
+        match continue_trim(fibers.pools()) {
+            Trim::NeedsPointer { owner } => fibers.save_stack_pointer(owner),
+            outcome => return outcome == Trim::Unfinished,
+        }
+    }
+}
+
+/// Estimates the pages that lie unused below frames, to decide on deep trims.
+#[derive(Default)]
+struct Waste {
+    /// The count of page faults, and of stacks ever backed, when the last deep trim began.
+    faults: u64,
+    ever_backed: usize,
+    /// Whether any stack has run since then.
+    has_run: bool,
+    /// When the pause after it ends.
+    paused_until: Moment,
+}
+
+impl Waste {
+    /// A new stack's first page is no waste. Pages that were in use at the last deep trim may be.
+    fn is_worth_a_trim(&self, usage: Usage) -> bool {
+        self.has_run
+            && platform::page_faults().is_none_or(|faults| {
+                let explained = usage.ever_backed - self.ever_backed;
+                let grown = (faults.saturating_sub(self.faults) as usize).saturating_sub(explained);
+                grown + usage.kept_pages >= MIN_PAGES + usage.backed / STACKS_PER_PAGE
+            })
+    }
+
+    /// Says whether a trim that begins now is deep, and if so starts a new estimate.
+    fn begin_trim(&mut self, usage: Usage, now: Moment) -> bool {
+        let is_deep = now >= self.paused_until && self.is_worth_a_trim(usage);
+        if is_deep {
+            self.reset(usage);
+        }
+        is_deep
+    }
+
+    fn reset(&mut self, usage: Usage) {
+        self.faults = platform::page_faults().unwrap_or(0);
+        (self.ever_backed, self.has_run) = (usage.ever_backed, false);
+    }
+
+    fn pause(&mut self, now: Moment, trimmed_for: Duration) {
+        self.paused_until = now + PERIOD.max(trimmed_for * PAUSE_FACTOR);
+    }
+}
+
+enum Phase {
+    Waiting,
+    Stacks {
+        is_deep: bool,
+        releases: bool,
+        steps: u32,
+    },
+    /// After stacks were released, the tables that have a row for each can shrink too.
+    Tables,
+    BlockCache,
+}
 
 /// Decides when one carrier gives memory back, and does it in short steps.
 pub(crate) struct Trimmer {
+    phase: Phase,
     due: Moment,
+    waste: Waste,
+    /// The carrier's tick at the last step.
+    tick: u32,
 }
 
 impl Trimmer {
     pub(crate) fn new() -> Self {
-        Self { due: Moment::NEVER }
+        let mut waste = Waste::default();
+        waste.reset(Usage::default());
+        Self { phase: Phase::Waiting, due: Moment::NEVER, waste, tick: 0 }
     }
 
     /// Does up to a millisecond of trimming if any is due, and publishes the count of stacks.
@@ -34,26 +149,95 @@ impl Trimmer {
         timers: &mut TimerQueue,
         now: Moment,
     ) -> Moment {
+        self.waste.has_run |= std::mem::replace(&mut self.tick, carrier.tick.get()) != self.tick;
         if now >= self.due {
-            fibers.dismiss_cached(carrier);
-            if fibers.trim() {
-                self.due = Moment::NEVER;
-                if !fibers.has_surplus() {
-                    let slots = ReadyQueue::with(ReadyQueue::shrink);
-                    fibers.shrink(slots);
-                    timers.shrink(slots);
-                    carrier.sampler.shrink(slots);
-                    carrier.statuses.borrow_mut().truncate(&carrier.registration.statuses, slots);
-                    block_cache::reset(true);
-                }
-            }
+            self.due = self.work(carrier, fibers, timers);
+        }
+        if self.due > now + PERIOD {
+            self.due = self.due.min(self.plan(usage(fibers.pools()), now));
         }
         let (count, bytes) = fibers.stacks();
         carrier.remote.progress.stacks.set(count as u64);
         carrier.remote.progress.stack_bytes.set(bytes as u64);
-        if self.due == Moment::NEVER && fibers.has_surplus() {
-            self.due = now + PERIOD;
-        }
         self.due
     }
+
+    /// When a trim should begin.
+    fn plan(&self, usage: Usage, now: Moment) -> Moment {
+        if usage.has_surplus {
+            now + PERIOD
+        } else if self.due == Moment::NEVER && self.waste.is_worth_a_trim(usage) {
+            self.waste.paused_until.max(now + PERIOD)
+        } else {
+            Moment::NEVER
+        }
+    }
+
+    /// Begins or continues a trim. Returns the time for its next step, or never if it is done.
+    #[cold]
+    fn work(&mut self, carrier: &Carrier, fibers: &mut Fibers, timers: &mut TimerQueue) -> Moment {
+        let start = Moment::now();
+        fibers.dismiss_cached(carrier);
+        match &mut self.phase {
+            Phase::Waiting => {
+                let is_deep = self.waste.begin_trim(usage(fibers.pools()), start);
+                let mut releases = false;
+                for_each_pool(fibers.pools(), |pool| releases |= pool.begin_trim(is_deep));
+                self.phase = Phase::Stacks { is_deep, releases, steps: 1 };
+            }
+            Phase::Stacks { steps, .. } => *steps += 1,
+            Phase::Tables | Phase::BlockCache => {}
+        }
+        loop {
+            match self.phase {
+                Phase::Waiting => return Moment::NEVER,
+                Phase::Stacks { .. } if trim_stacks(fibers) => {}
+                Phase::Stacks { is_deep, releases, steps } => {
+                    if is_deep {
+                        // Steps are counted and not timed, as the process may be stopped in one.
+                        self.waste.pause(start, STEP * steps);
+                    }
+                    self.phase = if releases { Phase::Tables } else { Phase::Waiting };
+                }
+                Phase::Tables if shrink_tables(carrier, fibers, timers) => {}
+                Phase::Tables => self.phase = Phase::BlockCache,
+                Phase::BlockCache if block_cache::free_some() => {}
+                Phase::BlockCache => self.phase = Phase::Waiting,
+            }
+            let now = Moment::now();
+            if now.since(start) >= STEP && !matches!(self.phase, Phase::Waiting) {
+                return now + STEP;
+            }
+        }
+    }
+}
+
+/// Takes some vacant slots off the end of the carrier's tables, and says whether more may remain.
+fn shrink_tables(carrier: &Carrier, fibers: &mut Fibers, timers: &mut TimerQueue) -> bool {
+    let slots = ReadyQueue::with(|queue| queue.shrink(SLOT_BATCH));
+    timers.shrink(slots);
+    carrier.sampler.shrink(slots);
+    carrier.statuses.borrow_mut().truncate(&carrier.registration.statuses, slots);
+    fibers.shrink(slots) == SLOT_BATCH
+}
+
+/// For an OS thread that has no [`Trimmer`] at work: does a whole trim now, if one is wanted.
+#[cold]
+pub(crate) fn trim_now() {
+    thread_local!(static WASTE: RefCell<Waste> = RefCell::default());
+    WASTE.with_borrow_mut(|waste| {
+        let (usage, start) = (usage(&mut []), Moment::now());
+        waste.has_run = true;
+        let is_deep = waste.begin_trim(usage, start);
+        if is_deep || usage.has_surplus {
+            shared_pools::for_each(|pool| {
+                pool.count_idle_as_unused();
+                pool.begin_trim(is_deep);
+            });
+            while continue_trim(&mut []) != Trim::Done {}
+        }
+        if is_deep {
+            waste.pause(start, Moment::now().since(start));
+        }
+    });
 }

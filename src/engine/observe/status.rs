@@ -13,7 +13,7 @@ use crossbeam_utils::atomic::AtomicCell;
 
 use crate::engine::alloc::block_cache;
 use crate::engine::time::clock::Moment;
-use crate::platform::OsMutex;
+use crate::platform::{AtomicBounds, OsMutex};
 use crate::shim::SpinLock;
 
 /// The line that spawned a thread.
@@ -130,6 +130,7 @@ pub(crate) struct Status {
     /// The earliest deadline that the thread is under, whether it waits or not.
     deadline: AtomicU64,
     names: SpinLock<Option<Box<Names>>>,
+    pub(crate) stack: AtomicBounds,
 }
 
 impl Status {

@@ -9,7 +9,7 @@ use crate::engine::alloc::block_cache;
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::remote::Remote;
 use crate::engine::carrier::runtime_state::RuntimeState;
-use crate::engine::fiber::overflow;
+use crate::engine::fiber::crash;
 use crate::engine::fiber::table::Fibers;
 use crate::engine::task::hold::ON_HELD_WAIT;
 use crate::engine::tls_guard;
@@ -90,7 +90,7 @@ fn run_carrier(
 ) -> io::Result<()> {
     let _signal_stack = SignalStack::install()?;
     let fibers = Fibers::new(runtime.config.stack_size)?;
-    platform::on_fault(overflow::explain_overflow);
+    let _registered = crash::register(remote);
     platform::sharpen_timers();
 
     let carrier = Carrier::new(runtime.clone(), remote.clone());

@@ -274,14 +274,34 @@ impl Context {
         suspend: Suspend,
         on_thread: Option<&dyn Fn() -> u64>,
     ) {
-        while yielder.suspend(suspend) == Resume::Inspect {
-            // SAFETY: the carrier leaves the context when this thread suspends again.
-            unsafe { self.enter() };
-            stack_request::leave(self.sample(on_thread));
+        let why = yielder.suspend(suspend);
+        if why != Resume::Run {
+            self.answer_until_run(why, yielder, suspend, on_thread);
         }
         // SAFETY: the carrier leaves the context when this thread next suspends or ends.
         unsafe { self.enter() };
         self.budget.set(BUDGET);
+    }
+
+    /// Does what the carrier asks of a thread that is not to run yet.
+    #[cold]
+    #[inline(never)]
+    fn answer_until_run(
+        &self,
+        mut why: Resume,
+        yielder: &Yielder<Resume, Suspend>,
+        suspend: Suspend,
+        on_thread: Option<&dyn Fn() -> u64>,
+    ) {
+        while why != Resume::Run {
+            if why == Resume::Inspect {
+                // SAFETY: the carrier leaves the context when this thread suspends again.
+                unsafe { self.enter() };
+                stack_request::leave(self.sample(on_thread));
+            }
+            // SAFETY: the context's stack is the one that this thread last switched to.
+            why = unsafe { self.stack.get().switch_away(0, || yielder.suspend(suspend)) };
+        }
     }
 
     /// Out of line, so that a thread with no subscriber and no panic carries nothing across its switches.

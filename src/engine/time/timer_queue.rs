@@ -78,9 +78,7 @@ impl TimerQueue {
         if wanted != Moment::NEVER {
             self.agenda.push((wanted, slot));
         }
-        if self.agenda.len() > 2 * self.slots.len() + 64 {
-            self.rebuild();
-        }
+        self.drop_stale_entries();
     }
 
     /// No timer is due before this.
@@ -92,7 +90,7 @@ impl TimerQueue {
     /// When the next timer is due, exactly.
     pub(crate) fn next(&mut self) -> Moment {
         while let Some((at, slot)) = self.agenda.first()
-            && self.slots[slot as usize].wanted != at
+            && self.slots.get(slot as usize).is_none_or(|timer| timer.wanted != at)
         {
             self.pop(Moment::default());
         }
@@ -112,7 +110,7 @@ impl TimerQueue {
     /// Removes the first entry. Gives its slot if that is due by `now`, and otherwise re-arms it.
     fn pop(&mut self, now: Moment) -> Option<u32> {
         let (at, slot) = self.agenda.pop()?;
-        let Timer { wanted, armed } = self.slots[slot as usize];
+        let Timer { wanted, armed } = *self.slots.get(slot as usize)?;
         if armed != at {
             return None;
         }
@@ -132,10 +130,16 @@ impl TimerQueue {
     pub(crate) fn shrink(&mut self, len: usize) {
         self.slots.truncate(len);
         self.slots.shrink_to_fit();
-        self.rebuild();
+        self.drop_stale_entries();
+        self.agenda.in_order.shrink_to(2 * self.agenda.in_order.len());
+        self.agenda.others.shrink_to(2 * self.agenda.others.len());
     }
 
-    fn rebuild(&mut self) {
+    /// Rebuilds the agenda, if most of its entries are stale.
+    fn drop_stale_entries(&mut self) {
+        if self.agenda.len() <= 2 * self.slots.len() + 64 {
+            return;
+        }
         self.slots.iter_mut().for_each(|timer| timer.armed = timer.wanted);
         let entries = self.slots.iter().zip(0..).map(|(timer, slot)| Reverse((timer.armed, slot)));
         let others = entries.filter(|Reverse((at, _))| *at != Moment::NEVER).collect();

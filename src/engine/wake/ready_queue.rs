@@ -25,12 +25,15 @@ struct Slot {
     generation: u16,
     parked: bool,
     notified: bool,
+    vacant: bool,
 }
 
 pub(crate) struct ReadyQueue {
     os_thread: u32,
     slots: Vec<Slot>,
+    /// The vacant slots before `unlisted`. Those from there on are found by looking.
     vacant: Vec<u32>,
+    unlisted: usize,
     pub(crate) woken: VecDeque<u32>,
     pub(crate) yielded: VecDeque<u32>,
     /// Set while the carrier runs async tasks for want of threads. It makes it stop.
@@ -43,6 +46,7 @@ impl ReadyQueue {
             os_thread,
             slots: Vec::new(),
             vacant: Vec::new(),
+            unlisted: 0,
             woken: VecDeque::new(),
             yielded: VecDeque::new(),
             on_work: None,
@@ -117,39 +121,46 @@ impl ReadyQueue {
 
     #[inline]
     pub(crate) fn claim_slot(&mut self) -> u32 {
-        self.vacant.pop().unwrap_or_else(|| {
+        let index = self.vacant.pop().unwrap_or_else(|| self.first_unlisted_vacancy());
+        self.slots[index as usize].vacant = false;
+        index
+    }
+
+    fn first_unlisted_vacancy(&mut self) -> u32 {
+        self.unlisted += self.slots[self.unlisted..].iter().take_while(|it| !it.vacant).count() + 1;
+        if self.unlisted > self.slots.len() {
             self.slots.push(Slot::default());
-            self.slots.len() as u32 - 1
-        })
+        }
+        self.unlisted as u32 - 1
     }
 
     /// Gives a claimed slot to a new thread.
     #[inline]
     pub(crate) fn admit(&mut self, index: u32) -> WakeKey {
         let slot = &mut self.slots[index as usize];
-        *slot =
-            Slot { generation: slot.generation.wrapping_add(1), parked: false, notified: false };
+        *slot = Slot { generation: slot.generation.wrapping_add(1), ..Slot::default() };
         WakeKey::new(self.os_thread, index, slot.generation)
     }
 
     #[inline]
     pub(crate) fn release_slot(&mut self, index: u32) {
-        self.vacant.push(index);
+        self.slots[index as usize].vacant = true;
+        if (index as usize) < self.unlisted {
+            self.vacant.push(index);
+        }
     }
 
     pub(crate) fn is_parked(&self, index: u32) -> bool {
         self.slots[index as usize].parked
     }
 
-    /// Drops the vacant slots at the end, has low slots reused first, and says how many remain.
-    pub(crate) fn shrink(&mut self) -> usize {
-        self.vacant.sort_unstable();
-        while self.vacant.pop_if(|last| *last as usize + 1 == self.slots.len()).is_some() {
-            self.slots.pop();
-        }
-        self.vacant.reverse();
+    /// Drops up to `limit` vacant slots at the end, has low slots reused first, and says how many
+    /// slots remain.
+    pub(crate) fn shrink(&mut self, limit: usize) -> usize {
+        (self.vacant, self.unlisted) = (Vec::new(), 0);
+        let dropped = self.slots.iter().rev().take(limit).take_while(|slot| slot.vacant).count();
+        self.slots.truncate(self.slots.len() - dropped);
         self.slots.shrink_to_fit();
-        self.vacant.shrink_to_fit();
         self.woken.shrink_to_fit();
         self.yielded.shrink_to_fit();
         self.slots.len()

@@ -3,13 +3,15 @@
 //! Windows does not limit the number of mappings, so there are no slabs and guards never move.
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
 use std::io;
 use std::mem::ManuallyDrop;
 
 use corosensei::stack::{DefaultStack, Stack as _, StackPointer, StackTebFields};
 
-use super::overflow::GUARANTEE;
-use crate::platform::bounds::{Bounds, GUARD, WARM};
+use super::fault::GUARANTEE;
+use crate::platform::bounds::{Bounds, GUARD};
+use crate::platform::usage::{Trim, Usage, WARM};
 
 /// What a `DefaultStack` adds below its size: the room for handlers, and three guard pages.
 const OVERHEAD: usize = GUARANTEE as usize + 3 * 4096;
@@ -33,6 +35,14 @@ impl Stack {
 
 fn bounds(stack: &DefaultStack) -> Bounds {
     Bounds { floor: stack.limit().get(), top: stack.base().get() }
+}
+
+impl Bounds {
+    /// Calls `switch`. Stacks that are in use are not trimmed here, so there is nothing to save.
+    #[inline(always)]
+    pub(crate) unsafe fn switch_away<R>(self, _: usize, switch: impl FnOnce() -> R) -> R {
+        switch()
+    }
 }
 
 // SAFETY: every method is that of the `DefaultStack`, which is freed only after it is given back.
@@ -63,14 +73,15 @@ pub(crate) struct StackPool {
     size: usize,
     on_loan: usize,
     /// The most recently used is last.
-    idle: Vec<DefaultStack>,
+    idle: VecDeque<DefaultStack>,
     /// How many of those have gone unused since the last trim.
     unused: usize,
+    is_trimming: bool,
 }
 
 impl StackPool {
     pub(crate) fn new(size: usize) -> Self {
-        Self { size, on_loan: 0, idle: Vec::new(), unused: 0 }
+        Self { size, on_loan: 0, idle: VecDeque::new(), unused: 0, is_trimming: false }
     }
 
     pub(crate) fn keeping_guards(size: usize) -> Self {
@@ -82,9 +93,9 @@ impl StackPool {
     }
 
     #[inline]
-    pub(crate) fn take(&mut self) -> io::Result<Stack> {
+    pub(crate) fn take(&mut self, _owner: u32) -> io::Result<Stack> {
         let reserve = || DefaultStack::new(self.size + GUARD - OVERHEAD);
-        let stack = self.idle.pop().map_or_else(reserve, Ok)?;
+        let stack = self.idle.pop_back().map_or_else(reserve, Ok)?;
         self.unused = self.unused.min(self.idle.len());
         self.on_loan += 1;
         Ok(Stack(ManuallyDrop::new(stack)))
@@ -92,13 +103,13 @@ impl StackPool {
 
     #[inline]
     pub(crate) fn peek(&self) -> Option<Bounds> {
-        self.idle.last().map(bounds)
+        self.idle.back().map(bounds)
     }
 
     #[inline]
     pub(crate) fn give_back(&mut self, stack: Stack) {
         self.on_loan -= 1;
-        self.idle.push(ManuallyDrop::into_inner(stack.0));
+        self.idle.push_back(ManuallyDrop::into_inner(stack.0));
     }
 
     pub(crate) fn moves_guards(&self) -> bool {
@@ -109,23 +120,28 @@ impl StackPool {
         Ok(())
     }
 
-    pub(crate) fn has_surplus(&self) -> bool {
-        self.idle.len() > WARM
+    pub(crate) fn usage(&self) -> Usage {
+        let backed = self.on_loan + self.idle.len();
+        Usage { backed, ..Usage::default() }.with_idle(self.idle.len())
     }
 
-    pub(crate) fn backed(&self) -> usize {
-        self.on_loan + self.idle.len()
+    pub(crate) fn count_idle_as_unused(&mut self) {
+        self.unused = self.idle.len();
     }
 
-    pub(crate) fn trim(&mut self, limit: usize) -> bool {
-        let surplus = self.unused.min(self.idle.len().saturating_sub(WARM));
-        let count = surplus.min(limit);
-        self.idle.drain(..count);
-        self.unused -= count;
-        if count == surplus {
-            self.unused = self.idle.len();
-            self.idle.shrink_to_fit();
+    pub(crate) fn begin_trim(&mut self, _is_deep: bool) -> bool {
+        self.is_trimming = true;
+        self.unused > 0 && self.idle.len() > WARM
+    }
+
+    pub(crate) fn continue_trim(&mut self) -> Trim {
+        if self.is_trimming && self.unused > 0 && self.idle.len() > WARM {
+            self.idle.pop_front();
+            self.unused -= 1;
+        } else if std::mem::take(&mut self.is_trimming) {
+            self.count_idle_as_unused();
+            self.idle.shrink_to(2 * self.idle.len());
         }
-        count == surplus
+        if self.is_trimming { Trim::Unfinished } else { Trim::Done }
     }
 }

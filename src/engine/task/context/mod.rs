@@ -57,6 +57,8 @@ pub(crate) enum Resume {
     Run,
     /// Only to show its stack and suspend again.
     Inspect,
+    /// Only to save its stack pointer, so that the pages below can be freed, and suspend again.
+    SaveStackPointer,
 }
 
 /// How a thread blocks.

@@ -34,16 +34,21 @@ pub(super) fn mapping_limit() -> usize {
 impl Mapping {
     /// Makes `part` fault for good. Needs [`INLINE_GUARDS`].
     pub(super) fn install_guard(&self, part: Range<usize>) -> io::Result<()> {
-        self.advise(part, MADV_GUARD_INSTALL)
+        let install = || self.advise(part.clone(), MADV_GUARD_INSTALL);
+        install().or_else(|error| self.while_unlocked(&part, install).unwrap_or(Err(error)))
     }
 
     /// Installs many guards and backs many unused pages with two system calls, which costs less than
     /// a call and a fault for each. It needs Linux 6.15, and returns whether the guards are in place.
+    /// Both lists are of one run of unused stacks, in order.
     pub(super) fn prepare(&self, guards: &[Range<usize>], pages: &[Range<usize>]) -> bool {
-        self.install_guards(guards) && {
+        let (install, span) =
+            (|| self.install_guards(guards), guards[0].start..pages[pages.len() - 1].end);
+        let is_guarded = install() || self.while_unlocked(&span, install) == Some(true);
+        if is_guarded {
             self.touch(pages);
-            true
         }
+        is_guarded
     }
 
     fn install_guards(&self, parts: &[Range<usize>]) -> bool {

@@ -15,3 +15,8 @@ pub(crate) fn memory_share() -> Option<f64> {
     (status == 0 && pages > 0)
         .then(|| usage.ri_phys_footprint as f64 / (pages as f64 * *PAGE as f64))
 }
+
+/// There is no count of page faults for one OS thread.
+pub(crate) fn page_faults() -> Option<u64> {
+    None
+}

@@ -12,18 +12,20 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 };
 use windows_sys::Win32::System::Threading::SetThreadStackGuarantee;
 
+use crate::platform::FaultHooks;
+
 /// The room that a stack keeps for handlers. It counts against the commit limit, for every stack.
 pub(super) const GUARANTEE: u32 = 20 << 10;
 
 static INSPECT: OnceLock<fn(usize)> = OnceLock::new();
 
-/// Has `inspect` see how far each overflowing stack has got, on the faulting thread. If it returns,
-/// the exception goes to the other handlers. It must not lock or allocate.
-pub(crate) fn on_fault(inspect: fn(usize)) {
+/// Installs the handler, on the first call. The address that it reports is how far the overflowing
+/// stack has got.
+pub(crate) fn on_fault(hooks: FaultHooks) {
     INSPECT.get_or_init(|| {
         // SAFETY: `handle` has the right signature, and passes on every exception.
         unsafe { AddVectoredExceptionHandler(1, Some(handle)) };
-        inspect
+        hooks.inspect
     });
 }
 
