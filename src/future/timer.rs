@@ -120,7 +120,7 @@ fn clock() -> Option<&'static Thread> {
 fn keep_time() {
     loop {
         let next_look = SHARDS.iter().map(|shard| look_at(shard)).fold(Moment::NEVER, Moment::min);
-        next_look.remaining().map_or_else(thread::park, thread::park_timeout);
+        next_look.sleep_until(|time| time.map_or_else(thread::park, thread::park_timeout));
     }
 }
 

@@ -7,6 +7,9 @@ mod before_main;
 mod bounds;
 mod child_threads;
 mod os_mutex;
+#[cfg_attr(target_os = "linux", path = "unix/linux/scheduling.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "plain_scheduling.rs")]
+mod scheduling;
 mod thread;
 mod usage;
 mod walk;
@@ -19,7 +22,7 @@ pub(crate) use before_main::before_main;
 pub(crate) use bounds::{AtomicBounds, Bounds};
 pub(crate) use child_threads::ChildThreads;
 pub(crate) use os::SignalStack;
-pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos, sharpen_timers};
+pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos};
 pub(crate) use os::fault::{on_fault, write_and_abort};
 pub(crate) use os::footprint::{memory_share, page_faults};
 pub(crate) use os::probe::Probe;
@@ -30,7 +33,8 @@ pub(crate) use os::termination::on_termination;
 #[cfg(all(target_os = "linux", feature = "tokio"))]
 pub(crate) use os::timer_fd::TimerFd;
 pub(crate) use os_mutex::OsMutex;
-pub(crate) use thread::start_thread;
+pub(crate) use scheduling::{process_cpu_count, sleep_punctually, with_process_cpus};
+pub(crate) use thread::{start_runtime_thread, start_thread};
 pub(crate) use usage::{Trim, Usage};
 pub(crate) use walk::{on_new_stack, walk_stack};
 

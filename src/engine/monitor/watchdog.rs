@@ -40,7 +40,7 @@ pub(crate) fn start(runtime: &Arc<RuntimeState>) -> io::Result<()> {
         observations: Vec::new(),
         reporter: PinReporter::default(),
     };
-    let thread = crate::platform::start_thread("loomlet-watchdog", move || watchdog.run())?;
+    let thread = crate::platform::start_runtime_thread("loomlet-watchdog", move || watchdog.run())?;
     runtime.watchdog.get_or_init(|| thread.thread().clone());
     runtime.os_threads().threads.push(thread);
     Ok(())

@@ -128,9 +128,8 @@ impl Scheduler<'_> {
     pub(super) fn sleep(&self, until: Moment) {
         let remote_queue = &self.carrier.registration.remote_queue;
         match io_driver::watching() {
-            Some(driver) => {
-                remote_queue.sleep(driver.interrupter(), || driver.poll(until.remaining()))
-            }
+            Some(driver) => remote_queue
+                .sleep(driver.interrupter(), || until.sleep_until(|time| driver.poll(time))),
             None => PARKER.with(|parker| parker.sleep(remote_queue, until)),
         }
     }

@@ -56,7 +56,7 @@ pub(crate) fn spawn_carrier(
 
     let ((report, outcome), index) = (mpsc::channel(), remote.index);
     let (runtime, occupancy) = (runtime.clone(), Occupancy(remote.clone()));
-    let thread = platform::start_thread(format!("loomlet-{index}"), move || {
+    let thread = platform::start_runtime_thread(format!("loomlet-{index}"), move || {
         let mut _bar = None;
         let mut job = Some((work, report, occupancy));
         let mut run = || {
@@ -91,7 +91,6 @@ fn run_carrier(
     let _signal_stack = SignalStack::install()?;
     let fibers = Fibers::new(runtime.config.stack_size)?;
     let _registered = crash::register(remote);
-    platform::sharpen_timers();
 
     let carrier = Carrier::new(runtime.clone(), remote.clone());
     let mut os_threads = runtime.os_threads();

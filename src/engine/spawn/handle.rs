@@ -85,9 +85,8 @@ impl RuntimeHandle {
                            after `build_default` has returned";
             return Err(message.into());
         }
-        DEFAULT.get_or_try_init(|| {
-            Ok(Self::launch(Settings::default().or_environment()?.check()?, None)?)
-        })
+        let launch = || Ok(Self::launch(Settings::default().or_environment()?.check()?, None)?);
+        DEFAULT.get_or_try_init(|| crate::platform::with_process_cpus(launch))
     }
 
     #[track_caller]

@@ -72,6 +72,15 @@ impl Moment {
     pub(crate) fn remaining(self) -> Option<Duration> {
         (self != Self::NEVER).then(|| self.since(Self::now()))
     }
+
+    /// Calls `sleep`, which blocks the OS thread, with a timeout that ends at this moment or a little
+    /// sooner. The timeout is `None` for [`Moment::NEVER`].
+    pub(crate) fn sleep_until(self, sleep: impl FnOnce(Option<Duration>)) {
+        match self.remaining() {
+            Some(time) => platform::sleep_punctually(time, |time| sleep(Some(time))),
+            None => sleep(None),
+        }
+    }
 }
 
 impl Add<Duration> for Moment {

@@ -116,9 +116,7 @@ impl Parker {
 
     /// Sleeps until `remote_queue` rings or `until` comes, or for less.
     pub(crate) fn sleep(&self, remote_queue: &RemoteQueue, until: Moment) {
-        remote_queue.sleep(self.0.clone(), || match until.remaining() {
-            Some(time) => shim::park_timeout(time),
-            None => shim::park(),
-        });
+        let park = |time: Option<_>| time.map_or_else(shim::park, shim::park_timeout);
+        remote_queue.sleep(self.0.clone(), || until.sleep_until(park));
     }
 }

@@ -32,12 +32,3 @@ pub(crate) fn coarse_nanos() -> u64 {
 pub(crate) fn process_cpu_nanos() -> u64 {
     read(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
-
-/// Stops Linux from adding its default 50 µs of slack to this thread's timed sleeps.
-pub(crate) fn sharpen_timers() {
-    #[cfg(target_os = "linux")]
-    // SAFETY: the call takes only integers.
-    unsafe {
-        libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong)
-    };
-}

@@ -29,6 +29,3 @@ pub(crate) fn process_cpu_nanos() -> u64 {
     let ticks = |at: &FILETIME| (u64::from(at.dwHighDateTime) << 32) | u64::from(at.dwLowDateTime);
     (ticks(kernel) + ticks(user)) * 100
 }
-
-/// Does nothing: the timers' resolution is the whole process's, and so the program's to set.
-pub(crate) fn sharpen_timers() {}

@@ -172,3 +172,50 @@ impl StackPool {
         self.forget_removed_guards();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::with_exposed_provenance_mut as at;
+
+    use super::*;
+    use crate::platform::Stack;
+
+    /// Where the test keeps a value on a stack that is on loan.
+    fn frame(stack: &Stack) -> *mut usize {
+        at(stack.bounds.top - 3 * *PAGE)
+    }
+
+    #[test]
+    fn a_pool_can_be_used_between_any_two_pieces_of_a_trim() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut pool, mut loans) = (StackPool::new(1 << 20), Vec::new());
+        for _ in 0..300 {
+            let wanted = random.usize(..400) >> random.u8(..4);
+            while loans.len() > wanted {
+                pool.give_back(loans.swap_remove(random.usize(..loans.len())));
+            }
+            while loans.len() < wanted {
+                let stack = pool.take(0).unwrap();
+                // SAFETY: the stack is on loan, and nothing runs on it.
+                unsafe { frame(&stack).write(stack.bounds.top) };
+                assert!(pool.slabs[stack.id.slab as usize].guarded[stack.id.index as usize]);
+                loans.push(stack);
+            }
+            if (0..random.usize(..200)).any(|_| pool.continue_trim() == Trim::Done) {
+                pool.count_idle_as_unused();
+                pool.begin_trim(random.bool());
+            }
+            // SAFETY: as above.
+            assert!(loans.iter().all(|stack| unsafe { frame(stack).read() } == stack.bounds.top));
+            assert_eq!(pool.usage().backed, loans.len() + pool.idle.len());
+        }
+        loans.into_iter().for_each(|stack| pool.give_back(stack));
+        for _ in 0..2 {
+            pool.count_idle_as_unused();
+            pool.begin_trim(false);
+            while pool.continue_trim() != Trim::Done {}
+        }
+        assert_eq!(pool.usage().backed, WARM);
+        assert!(pool.slabs.iter().all(|(_, slab)| slab.backed > 0));
+    }
+}
