@@ -29,10 +29,13 @@ impl Cgroups {
         })
     }
 
-    /// The tightest limit on memory, in bytes, or infinity.
+    /// The tightest limit on memory, in bytes, or infinity. Above `memory.high` the kernel throttles
+    /// the process, so that is a limit too.
     pub(super) fn memory(&self) -> f64 {
         self.tightest(|group| {
-            number(group, "memory.max", 0).or_else(|| number(group, "memory.limit_in_bytes", 0))
+            let files = ["memory.max", "memory.high", "memory.limit_in_bytes"];
+            let own = files.into_iter().filter_map(|file| number(group, file, 0));
+            own.chain(inherited_memory_limit(group)).reduce(f64::min)
         })
     }
 
@@ -43,9 +46,9 @@ impl Cgroups {
 
 /// For a line of `mountinfo` that shows limits: its mount point, and the process's group below that.
 fn locate<'a>(mount: &'a str, groups: &'a str) -> Option<(&'a str, &'a Path)> {
-    let (place, kind) = mount.split_once(" - ")?;
-    let mut place = place.split(' ').skip(3);
-    let (mounted_group, point) = (place.next()?, place.next()?);
+    let (location, kind) = mount.split_once(" - ")?;
+    let mut location = location.split(' ').skip(3);
+    let (mounted_group, point) = (location.next()?, location.next()?);
     let kind: Vec<_> = kind.split([' ', ',']).collect();
     // Version 2 has one hierarchy, which lists no controller by name.
     let controller = match *kind.first()? {
@@ -58,6 +61,19 @@ fn locate<'a>(mount: &'a str, groups: &'a str) -> Option<(&'a str, &'a Path)> {
         controllers.split(',').any(|name| name == controller).then_some(group)
     })?;
     Some((point.trim_start_matches('/'), Path::new(group).strip_prefix(mounted_group).ok()?))
+}
+
+/// Version 1's tightest limit on a group and all those above it, which a container may not see.
+fn inherited_memory_limit(group: &Path) -> Option<f64> {
+    // Version 2's `memory.stat` has no such field, and is costly to read.
+    number(group, "memory.limit_in_bytes", 0)?;
+    let stat = read_to_string(group.join("memory.stat")).ok()?;
+    field(&stat, "hierarchical_memory_limit ")?.parse().ok()
+}
+
+/// The first word after `name`, on the line that starts with it.
+pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()
 }
 
 /// A word of a file, if it is a limit: `max` and `-1` are not.
