@@ -86,27 +86,6 @@ mod memory {
         line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() >> 10
     }
 
-    /// The kernel's flags for the mapping that holds the caller's stack.
-    fn stack_flags() -> String {
-        let local = 0;
-        let address = std::ptr::from_ref(black_box(&local)).addr();
-        let holds_it = |line: &str| {
-            let (start, end) = line.split(' ').next()?.split_once('-')?;
-            let hex = |text| usize::from_str_radix(text, 16).ok();
-            Some((hex(start)?..hex(end)?).contains(&address))
-        };
-        let smaps = std::fs::read_to_string("/proc/self/smaps").unwrap();
-        let mut lines = smaps.lines().skip_while(|line| holds_it(line) != Some(true));
-        lines.find(|line| line.starts_with("VmFlags")).unwrap().to_owned()
-    }
-
-    #[test]
-    fn stacks_opt_out_of_huge_pages() {
-        if std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists() {
-            passes_alone(&[], || assert!(spawn(stack_flags).join().unwrap().contains(" nh")));
-        }
-    }
-
     #[test]
     fn the_memory_of_a_burst_of_threads_goes_back_to_the_os() {
         passes_alone(&[], || {

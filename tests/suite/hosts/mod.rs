@@ -2,7 +2,11 @@
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
+mod crashes;
+mod inheritance;
+mod locked_memory;
 mod stage;
+mod trimming;
 
 use std::fs::{self, File};
 use std::hint::black_box;
@@ -11,6 +15,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
+use loomlet::continuation::Step;
 use loomlet::net::{TcpListener, TcpStream, UnixStream};
 use loomlet::sync::Semaphore;
 use loomlet::thread::{self, Builder};
@@ -77,6 +82,35 @@ fn assert_no_stack(error: &Error) {
 /// Two carriers, whose stacks take few page tables.
 fn small_stacks() -> Runtime {
     Runtime::builder().parallelism(2).max_pool_size(2).stack_size(64 << 10).build().unwrap()
+}
+
+/// An address near the caller's frame.
+#[inline(never)]
+fn stack_address() -> usize {
+    let local = 0_u8;
+    std::ptr::from_ref(black_box(&local)).addr()
+}
+
+/// Calls `f` at least `kib` KiB down the stack, and checks that the frames above are intact after it.
+#[inline(never)]
+fn at_depth<R>(kib: usize, f: &dyn Fn() -> R) -> R {
+    let mut frame = [kib | 1; 128];
+    black_box(&mut frame);
+    let result = if kib == 0 { f() } else { at_depth(kib - 1, f) };
+    assert_eq!(black_box(&frame), &[kib | 1; 128]);
+    result
+}
+
+/// The address that a continuation yields next, unless it ends.
+fn resume(continuation: &mut Continuation<(), usize>) -> Option<usize> {
+    if let Step::Yielded(address) = continuation.run(()).unwrap() { Some(address) } else { None }
+}
+
+/// Blocks until `condition` holds, and fails if that takes half a minute.
+#[track_caller]
+fn eventually(what: &str, condition: impl Fn() -> bool) {
+    let holds = |_| condition() || (std::thread::sleep(20 * MILLI), false).1;
+    assert!((0..1500).any(holds), "this never happened: {what}");
 }
 
 /// Runs `f` in a child on this kernel, and in another as on one without guard regions.
@@ -321,6 +355,14 @@ fn without_guard_regions_a_burst_gives_back_its_memory_and_mappings() {
         };
         assert!((0..200).any(has_shrunk), "{} mappings", stage::mappings());
     });
+}
+
+#[test]
+fn stacks_opt_out_of_huge_pages() {
+    if Path::new("/sys/kernel/mm/transparent_hugepage").exists() {
+        let flags = || stage::mapping_flags(stack_address());
+        passes_alone(&[], || assert!(spawn(flags).join().unwrap().contains(&"nh".into())));
+    }
 }
 
 /// How many carriers a runtime gets by default.

@@ -38,11 +38,15 @@ pub fn leave_address_space(bytes: u64) {
 
 /// Confines this thread, and those that it starts, to the core that it is on.
 pub fn keep_one_cpu() {
+    pin(0);
+}
+
+fn pin(thread: libc::pid_t) {
     // SAFETY: all zeros is the empty set, and the size is its own.
     check(unsafe {
         let mut set = mem::zeroed();
         libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
-        libc::sched_setaffinity(0, size_of_val(&set), &raw const set)
+        libc::sched_setaffinity(thread, size_of_val(&set), &raw const set)
     });
 }
 
@@ -128,4 +132,78 @@ impl Drop for Hoard {
     fn drop(&mut self) {
         self.give_up(self.len());
     }
+}
+
+/// The kernel's flags for the mapping that holds `address`, such as `lo` if it is locked.
+pub fn mapping_flags(address: usize) -> Vec<String> {
+    let holds_it = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let hex = |text| usize::from_str_radix(text, 16).ok();
+        Some((hex(start)?..hex(end)?).contains(&address))
+    };
+    let smaps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let mut lines = smaps.lines().skip_while(|line| holds_it(line) != Some(true));
+    let flags = lines.find_map(|line| line.strip_prefix("VmFlags:")).unwrap();
+    flags.split_whitespace().map(Into::into).collect()
+}
+
+/// Whether memory is behind the page that holds `address`.
+pub fn is_resident(address: usize) -> bool {
+    let mut state = 0;
+    // SAFETY: the call takes an integer, and then writes one byte for the one page.
+    let status = unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        libc::mincore((address / page * page) as *mut _, 1, &raw mut state)
+    };
+    status == 0 && state & 1 == 1
+}
+
+/// How many times the OS thread with this name has gone to sleep.
+pub fn context_switches(name: &str) -> u64 {
+    let tasks = fs::read_dir("/proc/self/task").unwrap();
+    let mut statuses = tasks.flat_map(|task| fs::read_to_string(task?.path().join("status")));
+    let status = statuses.find(|it| it.starts_with(&format!("Name:\t{name}\n"))).unwrap();
+    let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+    count.unwrap().trim().parse().unwrap()
+}
+
+/// How many CPUs an OS thread may run on. Zero stands for the caller.
+pub fn cpu_count(thread: libc::pid_t) -> i32 {
+    // SAFETY: all zeros is the empty set, and the size is its own.
+    unsafe {
+        let mut set = mem::zeroed();
+        check(libc::sched_getaffinity(thread, size_of_val(&set), &raw mut set));
+        libc::CPU_COUNT(&set)
+    }
+}
+
+/// Confines the main thread to the core that the caller is on.
+pub fn keep_main_thread_on_this_cpu() {
+    pin(std::process::id() as libc::pid_t);
+}
+
+/// Makes `handler` the action for `signal`, with `masked` blocked while it runs.
+pub fn handle(signal: i32, handler: extern "C" fn(i32), flags: i32, masked: &[i32]) {
+    // SAFETY: all zeros is a valid `sigaction`, and without `SA_SIGINFO` this is its signature.
+    check(unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (handler as usize, flags);
+        masked.iter().for_each(|&signal| check(libc::sigaddset(&raw mut action.sa_mask, signal)));
+        libc::sigaction(signal, &raw const action, ptr::null_mut())
+    });
+}
+
+pub fn is_blocked(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid set, and the call only fills it in.
+    unsafe {
+        let mut mask = mem::zeroed();
+        check(libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &raw mut mask));
+        libc::sigismember(&raw const mask, signal) == 1
+    }
+}
+
+/// Sends a signal to the calling thread.
+pub fn raise(signal: i32) {
+    // SAFETY: the call takes only an integer.
+    check(unsafe { libc::raise(signal) });
 }
