@@ -7,7 +7,7 @@ use std::rc::Rc;
 use corosensei::CoroutineResult;
 
 use crate::engine::{
-    InvalidSetting, RawContinuation, Refusal, Site, SuspendPoint, checked_stack_size,
+    BadYield, InvalidSetting, RawContinuation, Refusal, Site, SuspendPoint, checked_stack_size,
 };
 use crate::error::{Cancelled, Error};
 use crate::unhandled;
@@ -197,15 +197,23 @@ impl<Input, Yield> Yielder<Input, Yield> {
     ///
     /// # Panics
     ///
-    /// Unless the caller is running inside this continuation. A subtask of it is not.
+    /// Unless the caller is running inside this continuation. A subtask of it is not. Also inside
+    /// the initialiser of a std `thread_local!`, where that can be detected.
     #[inline]
     #[track_caller]
     #[doc(alias = "yield")]
     pub fn suspend(&self, value: Yield) -> Result<Input, Cancelled> {
-        self.0.suspend(value).expect(
-            "this yielder's continuation is not running beneath the caller; yield from its body, \
-             or from a continuation that its body runs, and not from a subtask",
-        )
+        match self.0.suspend(value) {
+            Ok(input) => input,
+            Err(BadYield::NotRunning) => panic!(
+                "this yielder's continuation is not running beneath the caller; yield from its body, \
+                 or from a continuation that its body runs, and not from a subtask"
+            ),
+            Err(BadYield::InsideInitialiser) => panic!(
+                "a continuation cannot yield inside the initialiser of a `thread_local!`, which could \
+                 then run twice; make the value first, or use `per_thread!`"
+            ),
+        }
     }
 }
 

@@ -35,6 +35,28 @@ pub fn dump() -> ThreadDump {
     }
 }
 
+/// Stops debug builds from reporting a thread-local that is kept set or borrowed across a wait.
+///
+/// Use it for one that neighbours may safely share, such as a counter, or a buffer that is taken out
+/// and put back. `name` is the path that the report gives, or any part of it between `::`, such as
+/// the variable's own name or its crate's. It applies to the whole process.
+///
+/// ```
+/// use std::cell::Cell;
+///
+/// thread_local!(static IN_FLIGHT: Cell<u32> = const { Cell::new(0) });
+///
+/// loomlet::diagnostics::allow_thread_local("IN_FLIGHT");
+/// loomlet::testing::simulate(0, || {
+///     IN_FLIGHT.set(IN_FLIGHT.get() + 1);
+///     loomlet::yield_now().unwrap();
+///     IN_FLIGHT.set(IN_FLIGHT.get() - 1);
+/// });
+/// ```
+pub fn allow_thread_local(name: &str) {
+    engine::thread_local_changes::allow(name);
+}
+
 /// The counters of the runtime that the caller's threads go to. It reads a few words for each
 /// carrier, and never waits.
 ///

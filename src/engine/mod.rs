@@ -43,7 +43,7 @@ pub(crate) use alloc::{any_box::AnyBox, arc::CachedArc};
 pub(crate) use carrier::local::carrier_index;
 pub use config::{InvalidSetting, TracePinned};
 pub(crate) use config::{Settings, checked_stack_size};
-pub(crate) use continuation::raw::{RawContinuation, Refusal, SuspendPoint};
+pub(crate) use continuation::raw::{BadYield, RawContinuation, Refusal, SuspendPoint};
 pub use diagnostics::{BlockingMetrics, CarrierMetrics, Metrics, ThreadDump, ThreadInfo, WaitInfo};
 pub(crate) use diagnostics::{dump_all, dump_one};
 pub use observe::pin_event::{HoldCause, PinEvent};
@@ -69,6 +69,7 @@ pub(crate) use task::raw::{Cancellable, RawJoinHandle, Start, TaskRef};
 pub use task::region::Region;
 pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;
+pub(crate) use task::thread_locals::changes as thread_local_changes;
 pub(crate) use task::wait_listener::{WaitListener, listen_to_waits};
 pub(crate) use time::clock::{Moment, instant_now, is_simulated};
 #[cfg(feature = "tokio")]

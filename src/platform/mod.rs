@@ -25,6 +25,8 @@ pub(crate) use os::SignalStack;
 pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos};
 pub(crate) use os::fault::{on_fault, write_and_abort};
 pub(crate) use os::footprint::{memory_share, page_faults};
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub(crate) use os::introspect;
 pub(crate) use os::probe::Probe;
 pub(crate) use os::signal::Signal;
 pub(crate) use os::stack::{Stack, StackId, StackPool};

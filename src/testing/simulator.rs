@@ -106,9 +106,8 @@ impl Simulator {
         let runtime = handle.0.clone();
         let (main, mut result) = SpawnOptions::new().joinable(move |_| {
             let result = catch(f);
-            let result = violation::take().map_or(result, |message| Err(Box::new(message) as _));
             runtime.close();
-            result
+            (result, violation::first())
         });
         main.start_on(&handle);
         simulation.notify();
@@ -124,7 +123,11 @@ impl Simulator {
                 panic!("the simulation with seed {seed} is stuck: {cause}\n{dump}");
             }
         }
-        result.take().expect("every thread has ended").unwrap_or_else(|panic| resume_unwind(panic))
+        let (result, violation) = result.take().expect("every thread has ended");
+        if let Some(message) = violation.get() {
+            resume_unwind(Box::new(message.clone()));
+        }
+        result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Like [`explore`](super::explore).

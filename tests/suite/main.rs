@@ -41,6 +41,8 @@ mod soundness;
 mod spans;
 mod stacks;
 mod stalls;
+#[cfg(target_os = "linux")]
+mod thread_locals;
 mod threads;
 mod ticker;
 mod virtual_clock;

@@ -80,9 +80,10 @@ fn a_thread_can_ask_for_a_larger_stack() {
 mod memory {
     use super::*;
 
+    /// Leaves out the pages of the executable, which the kernel may map megabytes at a time.
     fn resident_mib() -> usize {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
+        let line = status.lines().find(|line| line.starts_with("RssAnon")).unwrap();
         line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() >> 10
     }
 

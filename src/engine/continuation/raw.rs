@@ -27,10 +27,12 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use crate::engine::carrier::local::Carrier;
 use crate::engine::config::InvalidSetting;
 use crate::engine::continuation::stacks::{self, Lender};
+use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::task::context::{Context, Level, Regions};
 use crate::engine::task::region::Region;
 use crate::engine::task::scoped_values::Bindings;
 use crate::engine::task::spans::{self, Aside};
+use crate::engine::task::thread_locals;
 use crate::engine::time::clock::Moment;
 use crate::engine::tls_guard;
 use crate::error::{CancelReason, Cancelled, Payload, catch, while_suspended};
@@ -49,6 +51,14 @@ pub(crate) enum Refusal {
     ThreadEnding,
     NoStack,
     Setting(InvalidSetting),
+}
+
+/// Why a continuation cannot be suspended.
+pub(crate) enum BadYield {
+    /// The caller is not running inside it.
+    NotRunning,
+    /// That would leave a thread-local half initialised, for other code to initialise again.
+    InsideInitialiser,
 }
 
 /// What a continuation's body suspends it by.
@@ -103,22 +113,31 @@ impl View {
 }
 
 impl<I, Y> SuspendPoint<I, Y> {
-    /// Gives `value` to the resume in progress, and returns the next one's input. `None` means that
-    /// the caller is not running inside this continuation.
+    /// Gives `value` to the resume in progress, and returns the next one's input.
     #[inline]
-    pub(crate) fn suspend(&self, value: Y) -> Option<Result<I, Cancelled>> {
-        // SAFETY: invariant 4: each level's hook is held by a stack that is in use.
-        let at = |level: *const Level| unsafe { level.as_ref() };
-        let (innermost, stack) = Context::with(|it| (it.continuation.get(), it.stack.get()));
-        std::iter::successors(at(innermost), |level| at(level.outer.get()))
-            .find(|level| ptr::eq(*level, &self.level))?;
+    pub(crate) fn suspend(&self, value: Y) -> Result<Result<I, Cancelled>, BadYield> {
+        let stack =
+            Context::with(|context| self.check_yield(context).map(|()| context.stack.get()))?;
         // SAFETY: invariant 4: the body has set the yielder, and its resume is beneath us.
         let yielder = unsafe { &*self.yielder.get() };
         let passed_bytes = size_of::<(Option<I>, Y)>();
         // SAFETY: the context's stack is the one that is running.
         let suspend = || unsafe { stack.switch_away(passed_bytes, || yielder.suspend(value)) };
         let input = if self.is_dropped.get() { None } else { while_suspended(suspend) };
-        Some(input.ok_or(CancelReason::Requested.into()))
+        Ok(input.ok_or(CancelReason::Requested.into()))
+    }
+
+    /// Looks at each stack that a yield to this point would suspend.
+    #[inline]
+    fn check_yield(&self, context: &Context) -> Result<(), BadYield> {
+        let mut inside = thread_locals::enclosing_on_this_stack(context);
+        for level in context.levels() {
+            if ptr::eq(level, &self.level) {
+                return inside.map_or(Ok(()), |_| Err(BadYield::InsideInitialiser));
+            }
+            inside = inside.or(level.run_inside.get());
+        }
+        Err(BadYield::NotRunning)
     }
 }
 
@@ -178,6 +197,7 @@ impl<I: 'static, Y: 'static, R: 'static> RawContinuation<I, Y, R> {
             catch(|| body(hook.clone(), input.expect("the first resume has an input")))
         });
         tls_guard::note_start();
+        thread_locals::prepare();
         self.0 = State::Started(Started {
             coroutine: ManuallyDrop::new(coroutine),
             hook,
@@ -210,7 +230,12 @@ impl<I, Y, R> RawContinuation<I, Y, R> {
     #[inline]
     fn switch(&mut self, context: &Context, input: Option<I>) -> Result<Event<Y, R>, Refusal> {
         let State::Started(started) = &mut self.0 else { return Err(Refusal::Finished) };
-        if started.coroutine.started() && tls_guard::has_begun() {
+        let run_inside = thread_locals::enclosing_on_this_stack(context);
+        let is_in_destructor = |cause| cause == Some(HoldCause::Callback);
+        let is_ending = tls_guard::has_begun()
+            || is_in_destructor(run_inside)
+            || context.levels().any(|level| is_in_destructor(level.run_inside.get()));
+        if is_ending && started.coroutine.started() {
             return Err(Refusal::ThreadEnding);
         }
         // Invariant 1. A coroutine also counts as done while a resume of it is in progress.
@@ -224,6 +249,7 @@ impl<I, Y, R> RawContinuation<I, Y, R> {
 
         let outer = started.view.swap_into(context);
         started.hook.level.outer.set(outer.continuation);
+        started.hook.level.run_inside.set(run_inside);
         let passed_bytes = size_of::<(Option<I>, Event<Y, R>)>();
         // SAFETY: the outer view's stack is the one that is running.
         let event =

@@ -12,6 +12,7 @@ use crate::engine::carrier::local::Carrier;
 use crate::engine::observe::status::{Identity, Status};
 use crate::engine::task::context::{Blocker, Context, Resume, Suspend};
 use crate::engine::task::raw::{Extras, Runnable};
+use crate::engine::task::thread_locals::changes::{self, Changes};
 use crate::engine::time::clock::Moment;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::error::{CancelReason, Payload, catch, discard_panic};
@@ -106,6 +107,7 @@ fn run_thread(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
     };
     // SAFETY: it is left below, and by the carrier whenever this thread suspends.
     unsafe { context.enter() };
+    changes::begin_run(Changes::default());
     let has_extras = task.origin.extras.is_some();
     // Dropped below, so that threads without extras do not even check it.
     let span = ManuallyDrop::new(std::cell::Cell::new(
@@ -130,6 +132,7 @@ fn run_thread(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
         while !context.locals.is_empty() {
             context.drop_locals().map(report);
         }
+        changes::review(&context);
         task.region.unlink();
     });
     Context::leave();

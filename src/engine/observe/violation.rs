@@ -1,23 +1,23 @@
 //! Misuse that a simulation turns into a failed test, even if the thread at fault is detached.
 
-use std::cell::RefCell;
+use std::sync::{Arc, OnceLock};
 
 use crate::engine::time::clock;
 
 thread_local! {
-    static FIRST: RefCell<Option<String>> = const { RefCell::new(None) };
+    static FIRST: Arc<OnceLock<String>> = Arc::default();
 }
 
 /// Fails the simulation that runs on this OS thread, if any. The first message is the one shown.
 pub(crate) fn record(message: &str) {
     if clock::is_simulated() {
-        FIRST.with_borrow_mut(|first| _ = first.get_or_insert_with(|| message.to_owned()));
+        first().get_or_init(|| message.to_owned());
     }
 }
 
-/// What has been recorded on this OS thread.
-pub(crate) fn take() -> Option<String> {
-    FIRST.take()
+/// Where this OS thread's first violation goes. It can be read after the thread has ended.
+pub(crate) fn first() -> Arc<OnceLock<String>> {
+    FIRST.try_with(Arc::clone).unwrap_or_default()
 }
 
 /// Writes a line to standard error, where a test harness can capture it. Unlike `eprintln!`, it does

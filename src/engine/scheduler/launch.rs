@@ -12,6 +12,7 @@ use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::fiber::crash;
 use crate::engine::fiber::table::Fibers;
 use crate::engine::task::hold::ON_HELD_WAIT;
+use crate::engine::task::thread_locals;
 use crate::engine::tls_guard;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::platform::{self, Probe, SignalStack};
@@ -91,6 +92,7 @@ fn run_carrier(
     let _signal_stack = SignalStack::install()?;
     let fibers = Fibers::new(runtime.config.stack_size)?;
     let _registered = crash::register(remote);
+    thread_locals::prepare();
 
     let carrier = Carrier::new(runtime.clone(), remote.clone());
     let mut os_threads = runtime.os_threads();

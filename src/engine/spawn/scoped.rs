@@ -66,7 +66,10 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
         Context::with(
             #[inline(always)]
             |owner| {
-                if let Some(cause) = owner.holds.cause() {
+                // Looking for an initialiser walks the stack, so it is done only where it matters.
+                let is_alone = runtime.config.max_carriers == 1;
+                if let Some(cause) = if is_alone { owner.hold_cause() } else { owner.holds.cause() }
+                {
                     check_can_wait(cause, runtime);
                 }
                 let mut scope = ScopeData::new(name, owner.task().id, owner.lineage());

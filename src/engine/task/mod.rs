@@ -13,4 +13,9 @@ pub(crate) mod region;
 pub(crate) mod scope_data;
 pub(crate) mod scoped_values;
 pub(crate) mod spans;
+#[cfg_attr(
+    not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))),
+    path = "thread_locals/unsupported.rs"
+)]
+pub(crate) mod thread_locals;
 pub(super) mod wait_listener;

@@ -17,6 +17,7 @@ use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, 
 use crate::engine::task::hold::{TaskWait, hold};
 use crate::engine::task::raw::RawJoinHandle;
 use crate::engine::task::spans;
+use crate::engine::task::thread_locals::{self, changes};
 use crate::engine::task::wait_listener::announce_wait;
 use crate::engine::time::clock::Moment;
 use crate::error::{Cancelled, catch, discard_panic, while_suspended};
@@ -192,7 +193,7 @@ pub(crate) fn yield_now() -> Result<(), Cancelled> {
     Context::with(
         #[inline(always)]
         |context| {
-            if context.holds.cause().is_some() || !context.switch(Suspend::YIELD, None) {
+            if context.hold_cause().is_some() || !context.switch(Suspend::YIELD, None) {
                 std::thread::yield_now();
             }
             if context.region().is_plainly_live() {
@@ -222,6 +223,15 @@ impl<T> RawJoinHandle<T> {
 }
 
 impl Context {
+    /// Why the thread must not give up its carrier here, if it must not.
+    #[inline(always)]
+    pub(crate) fn hold_cause(&self) -> Option<HoldCause> {
+        match (self.holds.cause(), &self.blocker) {
+            (None, Blocker::Virtual(_)) => thread_locals::enclosing(self),
+            (cause, _) => cause,
+        }
+    }
+
     #[inline]
     fn spend_budget(&self) {
         match self.budget.get().checked_sub(1) {
@@ -233,7 +243,7 @@ impl Context {
     #[cold]
     fn renew_budget(&self) {
         self.budget.set(BUDGET);
-        if self.holds.cause().is_none() {
+        if self.hold_cause().is_none() {
             self.switch(Suspend::YIELD, None);
         }
     }
@@ -243,7 +253,7 @@ impl Context {
         if let Blocker::Os(blocker) = &self.blocker {
             return self.block_os_thread(blocker, wait);
         }
-        if let Some(cause) = self.holds.cause() {
+        if let Some(cause) = self.hold_cause() {
             self.deferred.prepare_to_wait();
             return self.wait_held(cause, wait);
         }
@@ -274,6 +284,7 @@ impl Context {
         suspend: Suspend,
         on_thread: Option<&dyn Fn() -> u64>,
     ) {
+        let changes = changes::end_run(self);
         let why = yielder.suspend(suspend);
         if why != Resume::Run {
             self.answer_until_run(why, yielder, suspend, on_thread);
@@ -281,6 +292,7 @@ impl Context {
         // SAFETY: the carrier leaves the context when this thread next suspends or ends.
         unsafe { self.enter() };
         self.budget.set(BUDGET);
+        changes::begin_run(changes);
     }
 
     /// Does what the carrier asks of a thread that is not to run yet.

@@ -14,7 +14,10 @@ pub(super) mod footprint;
 #[cfg_attr(target_os = "linux", path = "linux/guards.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/guards.rs")]
 mod guards;
-#[cfg(all(target_os = "linux", feature = "backtrace"))]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[path = "linux/introspect/mod.rs"]
+pub(crate) mod introspect;
+#[cfg(target_os = "linux")]
 #[path = "linux/loaded.rs"]
 mod loaded;
 mod memory;

@@ -345,13 +345,15 @@ fn without_guard_regions_a_burst_gives_back_its_memory_and_mappings() {
     passes_alone(&[], || {
         stage::kernel_without_guard_regions();
         let runtime = runtime(2);
-        let (kib, mappings) = (stage::status_kib("VmRSS"), stage::mappings());
+        let (kib, mappings) = (stage::status_kib("RssAnon"), stage::mappings());
         let crowd = Crowd::on(&runtime, 6000);
-        assert!(stage::status_kib("VmRSS") > kib + 24_000 && stage::mappings() > mappings + 10_000);
+        assert!(
+            stage::status_kib("RssAnon") > kib + 24_000 && stage::mappings() > mappings + 10_000
+        );
         assert_eq!(crowd.release(), 6000);
         let has_shrunk = |_| {
             sleep(100 * MILLI).unwrap();
-            stage::status_kib("VmRSS") < kib + 12_000 && stage::mappings() < mappings + 6000
+            stage::status_kib("RssAnon") < kib + 12_000 && stage::mappings() < mappings + 6000
         };
         assert!((0..200).any(has_shrunk), "{} mappings", stage::mappings());
     });

@@ -16,6 +16,7 @@ use std::task::Waker;
 
 use corosensei::Yielder;
 
+use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::{Status, StatusTable};
 use crate::engine::task::deferred::Deferred;
 use crate::engine::task::hold::Holds;
@@ -88,6 +89,8 @@ pub(crate) struct Regions {
 #[derive(Default)]
 pub(crate) struct Level {
     pub(crate) outer: Cell<*const Level>,
+    /// Set if the stack that is running it is inside a thread-local's initialiser or destructor.
+    pub(crate) run_inside: Cell<Option<HoldCause>>,
 }
 
 pub(crate) struct Context {
@@ -195,6 +198,14 @@ impl Context {
     pub(crate) fn status(&self) -> &Status {
         // SAFETY: invariant 2.
         unsafe { self.status.as_ref() }
+    }
+
+    /// The continuations that are running, innermost first.
+    #[inline]
+    pub(crate) fn levels(&self) -> impl Iterator<Item = &Level> {
+        // SAFETY: invariant 2: each level is held by a stack that is in use beneath the caller.
+        let at = |level: *const Level| unsafe { level.as_ref() };
+        std::iter::successors(at(self.continuation.get()), move |level| at(level.outer.get()))
     }
 
     /// The innermost region. Callers do not keep it past the call that they are in.

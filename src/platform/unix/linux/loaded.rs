@@ -1,8 +1,10 @@
 //! The executable and the shared libraries, as they lie in memory.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::{ptr, slice};
 
 /// An executable or a shared library. It cannot be unloaded while this is borrowed.
@@ -39,13 +41,46 @@ impl LoadedObject<'_> {
         result
     }
 
+    /// Calls `f` with the object that loomlet is linked into.
+    pub(super) fn own<R>(f: impl FnOnce(&LoadedObject<'_>) -> Option<R>) -> Option<R> {
+        static IN_OWN_OBJECT: u8 = 1;
+        Self::at(ptr::from_ref(&IN_OWN_OBJECT).addr(), f)
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        // SAFETY: the loader gives a C string, which is empty for the executable.
+        let name =
+            (!self.0.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(self.0.dlpi_name) });
+        let name = name.map(CStr::to_bytes).filter(|name| !name.is_empty());
+        OsStr::from_bytes(name.unwrap_or(b"/proc/self/exe")).into()
+    }
+
+    /// What the loader has added to the addresses in the file.
+    pub(super) fn bias(&self) -> usize {
+        self.0.dlpi_addr as usize
+    }
+
+    /// The program headers, as they are in the file.
+    pub(super) fn segment_headers(&self) -> &[u8] {
+        let segments = self.segments();
+        // SAFETY: a program header is all integers, with no padding.
+        unsafe { slice::from_raw_parts(segments.as_ptr().cast(), size_of_val(segments)) }
+    }
+
+    /// Where the calling OS thread's thread-locals are, once it has used one.
+    pub(super) fn thread_local_block(&self) -> Option<Range<usize>> {
+        let segment = self.segments().iter().find(|it| it.p_type == libc::PT_TLS)?;
+        let start = Some(self.0.dlpi_tls_data.addr()).filter(|&start| start != 0)?;
+        Some(start..start + segment.p_memsz as usize)
+    }
+
     fn segments(&self) -> &[libc::Elf64_Phdr] {
         // SAFETY: the loader keeps the program headers in memory.
         unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) }
     }
 
     fn addresses(&self, segment: &libc::Elf64_Phdr) -> Range<usize> {
-        let start = self.0.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
+        let start = self.bias().wrapping_add(segment.p_vaddr as usize);
         start..start + segment.p_memsz as usize
     }
 

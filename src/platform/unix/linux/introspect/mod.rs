@@ -1,0 +1,7 @@
+//! Looking inside the running program, for the checks on thread-locals.
+
+mod raw_memory;
+mod symbol_table;
+
+pub(crate) use raw_memory::{LiveStack, ThreadLocalBlock};
+pub(crate) use symbol_table::SymbolTable;
