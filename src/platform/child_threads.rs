@@ -73,7 +73,8 @@ mod linux {
     fn newest_id(loadavg: &File) -> Option<u32> {
         let mut text = [0; 128];
         let length = loadavg.read_at(&mut text, 0).ok()?;
-        str::from_utf8(&text[..length]).ok()?.split_whitespace().next_back()?.parse().ok()
+        let last_field = text[..length].rsplit(|&byte| byte == b' ').next()?;
+        str::from_utf8(last_field.trim_ascii_end()).ok()?.parse().ok()
     }
 
     /// Whether the thread is in a `futex` call with no timeout, as idle workers of a pool are.

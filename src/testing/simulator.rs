@@ -44,7 +44,7 @@ impl Simulator {
     pub const fn new() -> Self {
         Self {
             max_switches: 5_000_000,
-            max_timer_firings: 5_000_000,
+            max_timer_firings: 2_000_000,
             real_time_limit: Duration::from_secs(10),
             stack_size: None,
         }
@@ -57,7 +57,7 @@ impl Simulator {
     }
 
     /// How many timers may fire in one run, counting sleeps, deadlines and delayed packets. It finds
-    /// a deadlock that a periodic job hides. The default is five million.
+    /// a deadlock that a periodic job hides. The default is two million.
     pub const fn max_timer_firings(self, firings: u64) -> Self {
         Self { max_timer_firings: firings, ..self }
     }

@@ -3,7 +3,7 @@
 //! The clock moves only when no thread can run. It then jumps to the next timer, unless a thread
 //! waits for something real, in which case it follows real time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -115,14 +115,13 @@ impl Scheduler<'_> {
             }
         };
         let Some(slot) = slot else { return };
-        run.waits.forget(slot);
         carrier.sampler.on_resume(slot);
         self.resume(slot);
         carrier.pending_exits.flush();
         carrier.publish(None);
 
         self.gather_unstarted(run);
-        carrier.statuses.borrow().get(slot).into_iter().for_each(|it| run.waits.note(slot, it));
+        run.waits.note(slot as usize, carrier.statuses.borrow().get(slot));
         if ReadyQueue::with(|queue| queue.yielded.len()) == yielded {
             simulation.note_progress();
         }
@@ -178,14 +177,16 @@ fn poll_without_waiting() {
 /// Which of the suspended threads something outside the simulation could wake.
 #[derive(Default)]
 struct Waits {
-    /// The ids of the simulation's threads, apart from the one that is running.
+    /// The ids of the simulation's threads.
     threads: HashSet<u64>,
-    by_slot: HashMap<u32, Suspended>,
+    by_slot: Vec<Suspended>,
     /// How many wait for something that any thread could provide.
     open: usize,
 }
 
+#[derive(Default)]
 struct Suspended {
+    /// Zero if the slot has no thread.
     id: u64,
     is_open: bool,
     /// Present if it waits for a particular thread that is outside.
@@ -193,10 +194,18 @@ struct Suspended {
 }
 
 impl Waits {
-    fn note(&mut self, slot: u32, status: &Status) {
-        let Some(identity) = status.identity() else { return };
-        self.threads.insert(identity.id);
-        let waiting = status.waiting();
+    /// Called when the thread in `slot` has suspended or ended.
+    fn note(&mut self, slot: usize, status: Option<&Status>) {
+        if slot >= self.by_slot.len() {
+            self.by_slot.resize_with(slot + 1, Suspended::default);
+        }
+        let before = std::mem::take(&mut self.by_slot[slot]);
+        let id = status.and_then(Status::identity).map_or(0, |thread| thread.id);
+        if id != before.id {
+            self.threads.remove(&before.id);
+            self.threads.insert(id);
+        }
+        let waiting = status.filter(|_| id != 0).and_then(Status::waiting);
         let is_real = waiting.is_some_and(|it| match it.kind {
             _ if it.on_thread == 0 || self.threads.contains(&it.on_thread) => false,
             WaitKind::Join => true,
@@ -205,16 +214,9 @@ impl Waits {
             _ => false,
         });
         let is_open = waiting.is_some_and(|it| it.kind.is_open());
-        self.open += usize::from(is_open);
+        self.open = self.open + usize::from(is_open) - usize::from(before.is_open);
         let _real = is_real.then(RealWait::begin).flatten();
-        self.by_slot.insert(slot, Suspended { id: identity.id, is_open, _real });
-    }
-
-    fn forget(&mut self, slot: u32) {
-        if let Some(thread) = self.by_slot.remove(&slot) {
-            self.threads.remove(&thread.id);
-            self.open -= usize::from(thread.is_open);
-        }
+        self.by_slot[slot] = Suspended { id, is_open, _real };
     }
 }
 
