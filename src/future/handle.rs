@@ -58,13 +58,17 @@ impl FutureState {
     }
 }
 
-/// How a future holds its work: alone, or with others.
+/// How a future holds its work: alone, or [with others](super::SharedFuture). Use it as a bound in
+/// code that takes either kind. Only loomlet implements it.
 pub trait Hold: Unpin + Sized {
     /// A claim of this future's own.
+    #[doc(hidden)]
     fn claim(&self) -> &Sole;
 
+    #[doc(hidden)]
     fn into_claim(self) -> Sole;
 
+    #[doc(hidden)]
     fn state(&self) -> FutureState {
         self.claim().chain().status()
     }

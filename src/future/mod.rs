@@ -22,8 +22,7 @@ mod trampoline;
 
 pub use block_on::{BlockingIter, block_on, block_on_stream, try_block_on};
 pub use cancel_on_drop::CancelOnDrop;
-pub(crate) use handle::Hold;
-pub use handle::VCompletableFuture;
+pub use handle::{Hold, VCompletableFuture};
 pub use promise::{BrokenPromise, Promise};
 pub use shared::SharedFuture;
 pub(crate) use stage::{Job, StageExecutor};
