@@ -15,11 +15,14 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::driver::Driver;
 use crate::engine::{
-    self, AsyncRuntime, HoldCause, RuntimeHandle, RuntimeState, Site, TaskDriver, async_tasks,
+    self, AsyncRuntime, HoldCause, Moment, RuntimeHandle, RuntimeState, Site, TaskDriver,
+    async_tasks,
 };
 
 /// How long a stand-in's OS thread waits to be needed again.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// How long shutting down waits for the stand-ins, which takes no time unless a task blocks one.
+const STAND_IN_GRACE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Hosted {
     shards: Box<[Arc<Shard>]>,
@@ -102,6 +105,12 @@ impl AsyncRuntime for Hosted {
             shard.changed.notify_one();
             drop(runtime);
         }
+        // Whoever lets go of a tokio runtime last drops its tasks, and that may be a stand-in.
+        let until = Moment::after(STAND_IN_GRACE);
+        for shard in &self.shards {
+            let left = until.since(Moment::now());
+            drop(shard.changed.wait_timeout_while(shard.state(), left, |it| it.has_stand_in));
+        }
     }
 
     fn site(&self) -> Site {
@@ -117,9 +126,12 @@ impl Shard {
     /// If no OS thread can be started, the watchdog's next look tries again.
     fn lend(self: &Arc<Self>) {
         let (mut state, shard) = (self.state(), self.clone());
+        if state.runtime.is_none() {
+            return;
+        }
         let start =
             || crate::platform::start_thread("loomlet-tokio", move || shard.stand_in()).is_ok();
-        state.has_stand_in = state.runtime.is_some() && (state.has_stand_in || start());
+        state.has_stand_in = state.has_stand_in || start();
         self.is_lent.store(state.has_stand_in, Relaxed);
         self.changed.notify_one();
     }
@@ -158,7 +170,10 @@ impl Shard {
         let runtime = state.runtime.clone().filter(|_| self.is_lent.load(Relaxed));
         let work =
             runtime.and_then(|runtime| Some((runtime, RuntimeHandle(self.owner.upgrade()?))));
-        state.has_stand_in = work.is_some();
+        if work.is_none() {
+            state.has_stand_in = false;
+            self.changed.notify_all();
+        }
         work
     }
 }
