@@ -10,7 +10,7 @@ use super::poller::{Local, Poller};
 use super::readiness::{Direction, Readiness, Snapshot};
 use super::registrations::Registrations;
 use crate::engine::{Moment, RealWait};
-use crate::lowlevel::{WaitKind, checkpoint, park, waker};
+use crate::lowlevel::{Ticket, WaitKind, checkpoint, park, waker};
 
 /// What the loop needs to know of a call.
 pub(super) struct Call<F> {
@@ -46,7 +46,8 @@ impl Waits {
             Some(local) => &local.poller,
             None => Poller::shared()?,
         };
-        let mut pending = PendingCall { readiness: self.0.find(poller), direction, until: None };
+        let mut pending =
+            PendingCall { readiness: self.0.find(poller), direction, until: None, ticket: None };
         loop {
             let seen = snapshot(pending.readiness.as_deref(), direction);
             let waits_first = seen.is_drained && drained.is_some() && pending.until.is_none();
@@ -71,7 +72,9 @@ impl Waits {
             if let Some(ticket) = readiness.enqueue(direction, seen, waker()) {
                 local.iter().for_each(|local| local.waiters.update(|count| count + 1));
                 let _real = RealWait::begin();
+                pending.ticket = Some(ticket);
                 let parked = park(WaitKind::Io.wait().until(until));
+                pending.ticket = None;
                 local.iter().for_each(|local| local.waiters.update(|count| count - 1));
                 readiness.dequeue(direction, ticket);
                 parked?;
@@ -107,11 +110,14 @@ struct PendingCall {
     direction: Direction,
     /// When to give up. It is set at the first wait.
     until: Option<Moment>,
+    /// Its entry in the queue while it is parked, which a wait that panics must not leave behind.
+    ticket: Option<Ticket>,
 }
 
 impl Drop for PendingCall {
     fn drop(&mut self) {
         if let (Some(readiness), Some(_)) = (&self.readiness, self.until) {
+            self.ticket.into_iter().for_each(|ticket| readiness.dequeue(self.direction, ticket));
             readiness.wake_next(self.direction);
         }
     }
