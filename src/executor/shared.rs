@@ -94,7 +94,7 @@ impl Shared {
         self.submit_named(site, None, at_limit, task)
     }
 
-    /// Like `submit`, and gives the thread `name` in place of the one from the executor's settings.
+    /// Like `submit`, and names the thread after a route, in place of the executor's settings.
     #[inline]
     pub(super) fn submit_named<T: Send + 'static>(
         self: &Arc<Self>,
@@ -104,6 +104,7 @@ impl Shared {
         task: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
     ) -> Result<VCompletableFuture<T>, Error> {
         let (admission, mut options) = self.admit(site)?;
+        options.is_name_a_group = name.is_some();
         options.name = name.or(options.name);
         let (permit, limit) = match &self.limit {
             None => (None, None),
