@@ -58,8 +58,8 @@ struct Shard {
     tasks: Mutex<Slab<Waker>>,
 }
 
-/// A connection's entry in its shard.
-struct Open {
+/// A connection's entry in its shard, which its handlers keep until they have ended.
+pub(super) struct Open {
     connections: Arc<Connections>,
     shard: usize,
     task: Option<usize>,
@@ -111,7 +111,7 @@ impl Connections {
         self.shards[shard].tokio.spawn(open.serve(stream, peer, router));
     }
 
-    /// Moves on to `phase`, and waits until no connection is left.
+    /// Moves on to `phase`, and waits until no connection or handler is left.
     pub(super) fn close(&self, phase: Phase) -> Result<(), Cancelled> {
         self.phase.store(phase);
         for shard in &self.shards {
@@ -133,14 +133,16 @@ impl Open {
     async fn serve(mut self, stream: TcpStream, peer: SocketAddr, router: Router) {
         let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
         self.task = Some(self.connections.shards[self.shard].tasks().insert(task));
-        let Connections { settings, http, executor, phase, .. } = &*self.connections;
+        let open = Arc::new(self);
+        let Connections { settings, http, executor, phase, .. } = &*open.connections;
 
         let (traffic, router) = (Arc::new(Traffic::default()), RefCell::new(router));
         let service = service_fn({
-            let traffic = traffic.clone();
+            let (traffic, open) = (traffic.clone(), &open);
             move |mut request: Request<Incoming>| {
                 let in_flight = traffic.begin_request(request.version());
                 request.extensions_mut().insert(ConnectInfo(peer));
+                request.extensions_mut().insert(open.clone());
                 let response = router.borrow_mut().call(request);
                 async move {
                     Ok::<_, Infallible>(response.await?.map(|body| in_flight.until_sent(body)))

@@ -10,6 +10,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 
 use super::layer::RequestContext;
+use super::lease::Lease;
 use crate::tower::request_thread::{Origin, error_response};
 
 /// Makes an axum handler of `f`, a plain function of up to 16 of axum's extractors.
@@ -49,32 +50,41 @@ struct Shared<F> {
     origin: Origin,
 }
 
-/// What a [`RequestLayer`](super::RequestLayer) asks for, taken before the extractors use the request.
-struct Layered {
-    context: Arc<RequestContext>,
+/// What the server and any [`RequestLayer`](super::RequestLayer) ask for. It is taken before the
+/// extractors use the request.
+struct Setup {
+    lease: Lease,
     route: Option<Arc<str>>,
-    head: Option<Parts>,
+    head: Option<Box<Parts>>,
 }
 
-impl Layered {
-    fn of(head: &Parts) -> Option<Box<Self>> {
-        let context = head.extensions.get::<Arc<RequestContext>>()?.clone();
-        let route = head.extensions.get::<MatchedPath>().map(|path| path.as_str().into());
-        Some(Box::new(Self { head: context.needs_head().then(|| head.clone()), context, route }))
+impl Setup {
+    fn take(head: &mut Parts) -> Self {
+        let connection = head.extensions.remove();
+        let context = head.extensions.remove::<Arc<RequestContext>>();
+        let route = context.as_ref().and_then(|_| head.extensions.get::<MatchedPath>());
+        Self {
+            route: route.map(|path| path.as_str().into()),
+            head: context.as_ref().filter(|it| it.needs_head()).map(|_| Box::new(head.clone())),
+            lease: Lease { connection, context },
+        }
     }
 }
 
 impl<F: Send + Sync + 'static> BlockingHandler<F> {
     async fn run(
         self,
-        layered: Option<Box<Layered>>,
+        Setup { lease, route, head }: Setup,
         call: impl FnOnce(&F) -> Response + Send + 'static,
     ) -> Response {
-        let executor = layered.as_ref().and_then(|it| it.context.executor().cloned());
-        let (route, shared) = (layered.as_ref().and_then(|it| it.route.clone()), self.0.clone());
-        let respond = move || match layered {
-            Some(layered) => layered.context.enter(layered.head.as_ref(), || call(&shared.f)),
-            None => call(&shared.f),
+        let executor = lease.context.as_ref().and_then(|it| it.executor().cloned());
+        let shared = self.0.clone();
+        let respond = move || {
+            let call = move || call(&shared.f);
+            lease.enter(|| match &lease.context {
+                Some(context) => context.enter(head.as_deref(), call),
+                None => call(),
+            })
         };
         let responded = self.0.origin.run(executor.as_ref(), route, respond).await;
         responded.unwrap_or_else(|error| error_response(&error))
@@ -91,7 +101,7 @@ where
     type Future = ResponseFuture;
 
     fn call(self, request: Request, _: S) -> ResponseFuture {
-        Box::pin(self.run(Layered::of(&request.into_parts().0), |f| f().into_response()))
+        Box::pin(self.run(Setup::take(&mut request.into_parts().0), |f| f().into_response()))
     }
 }
 
@@ -112,12 +122,12 @@ macro_rules! handlers {
 
             fn call(self, request: Request, state: S) -> ResponseFuture {
                 let (mut head, body) = request.into_parts();
-                let layered = Layered::of(&head);
+                let setup = Setup::take(&mut head);
                 let respond = async move {
                     $(let $part = $part::from_request_parts(&mut head, &state).await.map_err(IntoResponse::into_response)?;)*
                     let last = Last::from_request(Request::from_parts(head, body), &state).await;
                     let last = last.map_err(IntoResponse::into_response)?;
-                    Ok(self.run(layered, move |f| f($($part,)* last).into_response()).await)
+                    Ok(self.run(setup, move |f| f($($part,)* last).into_response()).await)
                 };
                 Box::pin(async move { respond.await.unwrap_or_else(|rejection: Response| rejection) })
             }

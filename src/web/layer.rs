@@ -15,13 +15,9 @@ use tower_service::Service;
 use crate::engine::{Moment, Region};
 use crate::sync::{OwnedPermit, Semaphore};
 use crate::tower::request_thread::Executor;
-use crate::{ScopedValue, VirtualThreadPerTaskExecutor, check_cancelled};
+use crate::{VirtualThreadPerTaskExecutor, check_cancelled};
 
 type Around = Arc<dyn Fn(&Parts, Next<'_>) -> Response + Send + Sync>;
-
-/// Threads that inherit a handler's scoped values, such as a [`stream`](super::stream)'s, keep its
-/// place under the limit.
-static REQUEST: ScopedValue<Arc<RequestContext>> = ScopedValue::new();
 
 /// Settings for all the requests of a router. Add it with `Router::layer`, after the routes.
 ///
@@ -69,7 +65,8 @@ impl RequestLayer {
     }
 
     /// Answers with an empty 503 while `limit` requests are in flight, before a body is read or a
-    /// thread is made. A request counts until its handler has returned, even if its client has left.
+    /// thread is made. A request counts until its handler and any [`stream`](super::stream) of its
+    /// have ended, even if its client has left.
     ///
     /// # Panics
     ///
@@ -93,6 +90,9 @@ impl RequestLayer {
 
     /// Calls `around` on each handler's thread, with the request's head and the handler. Use it to
     /// bind scoped values or to log. It may also answer by itself. Of several, the first is outermost.
+    ///
+    /// It runs after the extractors, and only around a [`handler`](super::handler): not around an
+    /// `async` one. So check credentials in an axum middleware or an extractor.
     pub fn around(
         mut self,
         around: impl Fn(&Parts, Next<'_>) -> Response + Send + Sync + 'static,
@@ -136,7 +136,7 @@ impl RequestContext {
 
     /// Runs a handler under the deadline, inside the layers' functions.
     pub(super) fn enter(
-        self: &Arc<Self>,
+        &self,
         head: Option<&Parts>,
         handler: impl FnOnce() -> Response,
     ) -> Response {
@@ -144,7 +144,7 @@ impl RequestContext {
         let mut handler = || handler.take().expect("`Next::run` consumes it")();
         let mut arounds = self.layers().flat_map(|layer| layer.arounds.iter().rev());
         Region::nested(self.deadline, || match check_cancelled() {
-            Ok(()) => REQUEST.run(self.clone(), || wrap(&mut arounds, head, &mut handler)),
+            Ok(()) => wrap(&mut arounds, head, &mut handler),
             Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
         })
     }

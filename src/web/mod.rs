@@ -25,6 +25,7 @@
 mod connection;
 mod handler;
 mod layer;
+mod lease;
 mod server;
 mod stream;
 mod traffic;

@@ -18,6 +18,8 @@ use crate::{block_on, shield, timeout};
 
 /// The pause after a failed accept, such as for want of descriptors, which would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// How long the handlers that are cancelled after the grace period get to clean up.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(2);
 /// A connection is given up once its peer has acknowledged or read nothing for this long.
 const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -36,8 +38,9 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 ///
 /// # Cancellation
 ///
-/// It stops accepting, lets the requests in flight finish within the
-/// [grace period](Server::grace_period), cancels any that are left, and returns `Ok`.
+/// It stops accepting, and lets the requests in flight finish within the
+/// [grace period](Server::grace_period), even those whose clients have left. Then it cancels any that
+/// remain, waits up to 2 s for them to clean up, and returns `Ok`.
 #[track_caller]
 pub fn serve(listener: TcpListener, router: Router) -> io::Result<()> {
     Server::new().serve(listener, router)
@@ -123,7 +126,8 @@ impl Server {
         let connections = Arc::new(Connections::new(self, runtime, &tokios));
         // This turns each handler into a service now, and not on every request.
         let router = router.with_state(());
-        let mut accepting = tokios[0].spawn(accept(listener, router, connections.clone()));
+        // This thread keeps a clone, since the state's destructor may wait, which a task cannot.
+        let mut accepting = tokios[0].spawn(accept(listener, router.clone(), connections.clone()));
 
         let stopped = block_on(&mut accepting);
         shield(|| {
@@ -132,10 +136,7 @@ impl Server {
                 _ = block_on(accepting);
             }
             _ = timeout(self.grace_period, || connections.close(Phase::Draining));
-            // This takes no time, unless tokio itself is stuck.
-            _ = timeout(self.grace_period.max(Duration::from_secs(1)), || {
-                connections.close(Phase::Aborting)
-            });
+            _ = timeout(CLEAN_UP_TIME, || connections.close(Phase::Aborting));
         });
         stopped.map_or(Ok(()), |ended| ended.map_err(io::Error::other))
     }

@@ -8,10 +8,11 @@ use std::task::{Context, Poll, Waker, ready};
 use axum::body::{Body, Bytes, HttpBody};
 use hyper::body::Frame;
 
+use super::lease::Lease;
 use crate::engine::{self, Region, SpawnOptions};
 use crate::future::CancelOnDrop;
 use crate::lowlevel::{Bindings, WaitKind, checkpoint, wait_for};
-use crate::{BoxError, Error, JoinHandle, thread};
+use crate::{BoxError, Error, JoinHandle, check_cancelled, thread};
 
 /// A writer waits while this many bytes have not been taken by the connection.
 const BUFFER: usize = 64 << 10;
@@ -42,8 +43,9 @@ const BUFFER: usize = 64 << 10;
 ///
 /// # Cancellation
 ///
-/// The thread is cancelled when the client goes away, or the body is dropped. For a body that should
-/// outlast the request's deadline, call this inside a [`shield`](crate::shield).
+/// The thread is cancelled when the client goes away, or the body is dropped. A `write` that ends
+/// after the deadline counts as failed, whatever it returns. For a body that should outlast the
+/// request's deadline, call this function inside a [`shield`](crate::shield).
 #[track_caller]
 pub fn stream(
     write: impl FnOnce(&mut BodyWriter) -> Result<(), BoxError> + Send + 'static,
@@ -51,14 +53,18 @@ pub fn stream(
     let (pipe, bindings, deadline) =
         (Arc::<Pipe>::default(), Bindings::current(), engine::deadline());
     let (mut writer, site) = (BodyWriter(pipe.clone()), std::panic::Location::caller());
+    let lease = Lease::current();
     let produce = move || {
-        let written =
-            bindings.run(|| Region::nested(deadline, || write(&mut writer).map_err(Error::new)));
+        let _lease = lease;
+        // A loop that ends at any error, or a `BufWriter`'s drop, hides a cancel and cuts the body.
+        let write = || write(&mut writer).map_err(Error::new).and_then(|()| Ok(check_cancelled()?));
+        let written = bindings.run(|| Region::nested(deadline, write));
         // The client learns only that the body was cut, so the cause goes to the failure hook.
         let was_wanted = !writer.0.lock().is_dropped;
-        written.inspect_err(|error| {
-            was_wanted.then(|| crate::unhandled::report(error, site)).unwrap_or(())
-        })
+        if was_wanted && let Err(error) = &written {
+            crate::unhandled::report(error, site);
+        }
+        written
     };
     let options = SpawnOptions::for_request(site, thread::current().name().map(Into::into));
     let (thread, handle) = JoinHandle::prepare(options, produce);
