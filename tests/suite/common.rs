@@ -29,11 +29,42 @@ pub fn runtime(carriers: usize) -> Runtime {
     Runtime::builder().parallelism(carriers).max_pool_size(carriers).build().unwrap()
 }
 
+/// Runs `f` on an OS thread of its own, and fails if that hangs.
+#[track_caller]
+pub fn without_hanging<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T {
+    let (alive, ended) = std::sync::mpsc::channel::<()>();
+    let thread = std::thread::spawn(move || (f(), drop(alive)).0);
+    let waited = ended.recv_timeout(30 * SECOND);
+    assert_ne!(waited, Err(std::sync::mpsc::RecvTimeoutError::Timeout), "it hangs");
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// Yields until `condition` holds.
 pub fn until(condition: impl Fn() -> bool) {
     while !condition() {
         _ = loomlet::yield_now();
     }
+}
+
+/// Whether there soon comes a while in which none of this process's other OS threads wakes.
+#[cfg(target_os = "linux")]
+pub fn falls_silent() -> bool {
+    use std::fs;
+
+    let switches = || -> u64 {
+        let me = fs::read_link("/proc/thread-self").unwrap();
+        let tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
+        let others = tasks.filter(|task| task.file_name() != me.file_name());
+        let status: String =
+            others.flat_map(|task| fs::read_to_string(task.join("status"))).collect();
+        let counts = status.lines().filter(|line| line.contains("ctxt_switches"));
+        counts.map(|line| line.split_whitespace().last().unwrap().parse::<u64>().unwrap()).sum()
+    };
+    (0..12).any(|_| {
+        let before = switches();
+        std::thread::sleep(600 * MILLI);
+        switches() == before
+    })
 }
 
 /// Counts the drops of its [`Token`]s.

@@ -10,6 +10,7 @@ mod blocking_pool;
 mod cancellation;
 mod channels;
 mod continuations;
+mod deadlines;
 mod descriptors;
 mod downstream;
 mod dropping;
@@ -17,11 +18,15 @@ mod dumps;
 mod errors;
 mod executor;
 mod future;
+mod held_waits;
+#[cfg(feature = "tokio")]
+mod hosted_tokio;
 mod hosts;
 mod locks;
 mod never_switches;
 #[cfg(feature = "backtrace")]
 mod observing;
+mod on_cancel;
 mod per_thread;
 mod pipelines;
 mod policies;
@@ -31,6 +36,8 @@ mod scoped_values;
 mod scopes;
 mod select_order;
 mod semaphore;
+#[cfg(all(unix, feature = "signal"))]
+mod shutdown_signal;
 mod simulated_network;
 mod simulation;
 mod single_flight;

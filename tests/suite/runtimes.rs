@@ -1,6 +1,5 @@
 //! Runtimes: their settings, their end, and what they cost while idle.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -187,29 +186,11 @@ fn the_default_runtime_can_be_set_up_once_and_code_outranks_variables() {
     });
 }
 
-/// The sum of a field over the status files of this process's other OS threads.
-#[cfg(target_os = "linux")]
-fn switches_of_other_threads() -> u64 {
-    let me = fs::read_link("/proc/thread-self").unwrap();
-    let tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
-    let others = tasks.filter(|task| task.file_name() != me.file_name());
-    let status: String = others.flat_map(|task| fs::read_to_string(task.join("status"))).collect();
-    let counts = status.lines().filter(|line| line.contains("ctxt_switches"));
-    counts.map(|line| line.split_whitespace().last().unwrap().parse::<u64>().unwrap()).sum()
-}
-
 #[test]
 #[cfg(target_os = "linux")]
 fn an_idle_runtime_does_not_wake_up() {
     passes_alone(&[], || {
         let runtime = Runtime::builder().parallelism(8).build().unwrap();
-        let falls_silent = || {
-            (0..12).any(|_| {
-                let before = switches_of_other_threads();
-                std::thread::sleep(600 * MILLI);
-                switches_of_other_threads() == before
-            })
-        };
         assert!(falls_silent(), "with no threads");
         let sleepers: Vec<_> = (0..2000).map(|_| runtime.spawn(|| sleep(HOUR))).collect();
         until(|| sleepers.iter().all(|it| it.thread().state() == State::TimedWaiting));

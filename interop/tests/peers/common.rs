@@ -10,7 +10,10 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 pub const MILLI: Duration = Duration::from_millis(1);
 
-static TOKIO: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+/// How long a test waits for something that should happen at once.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+pub static TOKIO: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     rlimit::increase_nofile_limit(8192).unwrap();
     tokio::runtime::Runtime::new().unwrap()
 });
@@ -24,7 +27,13 @@ pub fn one_carrier() -> Runtime {
 }
 
 pub fn one_carrier_with_tokio() -> Runtime {
-    builder().tokio(TOKIO.handle().clone()).build().unwrap()
+    LazyLock::force(&TOKIO);
+    builder().start_tokio().unwrap().build().unwrap()
+}
+
+/// The address of a database server that `.ci/interop` has started.
+pub fn server(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run .ci/interop"))
 }
 
 /// Serves `router` on tokio until the process ends.
@@ -36,10 +45,11 @@ pub fn serve(router: axum::Router) -> SocketAddr {
     address
 }
 
+#[track_caller]
 pub fn until(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(20), "it never happened");
+        assert!(start.elapsed() < PATIENCE, "it never happened");
         loomlet::sleep(MILLI).unwrap();
     }
 }

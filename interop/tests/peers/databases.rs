@@ -1,16 +1,18 @@
 //! The manual's PostgreSQL and Redis recipes, under load and deadlines.
 
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
-use loomlet::{BoxError, block_on, for_each_concurrent, map_concurrent, scope, timeout};
+use axum::{Router, routing::get};
+use loomlet::web::{Server, handler};
+use loomlet::{
+    BoxError, block_on, for_each_concurrent, map_concurrent, scope, timeout, try_block_on,
+};
 use redis::AsyncTypedCommands;
 use sqlx::postgres::PgPoolOptions;
 
 use crate::common::*;
-
-fn server(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run .ci/interop"))
-}
+use crate::web::{Gate, Running, hosted};
 
 #[test]
 fn postgres_queries_fill_a_pool_and_obey_deadlines() -> Result<(), BoxError> {
@@ -62,4 +64,53 @@ fn redis_commands_from_many_threads_share_a_connection_and_obey_deadlines() -> R
         assert!(timeout(20 * MILLI, || block_on(own.blpop("jobs", 0.0))).unwrap_err().is_timeout());
         Ok(())
     })
+}
+
+/// The handler opens the connections itself, so their sockets and tasks are on the carrier that it blocks.
+#[test]
+fn requests_go_on_using_shared_connections_while_a_handler_blocks_their_carrier() {
+    static CLIENTS: std::sync::OnceLock<(sqlx::PgPool, redis::aio::MultiplexedConnection)> =
+        std::sync::OnceLock::new();
+    static GATE: Gate = Gate::new();
+    static HAS_RETURNED: AtomicBool = AtomicBool::new(false);
+    fn connect_and_block() -> Result<(), BoxError> {
+        let options = PgPoolOptions::new().max_connections(4);
+        let pool = try_block_on(options.connect(&server("TEST_POSTGRES_URL")))?;
+        drop([(); 4].map(|()| try_block_on(pool.acquire()).unwrap()));
+        let redis = redis::Client::open(server("TEST_REDIS_URL"))?;
+        CLIENTS.set((pool, try_block_on(redis.get_multiplexed_async_connection())?)).unwrap();
+        GATE.block_carrier();
+        HAS_RETURNED.store(true, SeqCst);
+        Ok(())
+    }
+    fn query() -> Result<String, BoxError> {
+        let (pool, redis) = CLIENTS.get().unwrap();
+        try_block_on(redis.clone().incr("while_blocked", 1))?;
+        Ok(try_block_on(sqlx::query_scalar("select 'fresh'").fetch_one(pool))?)
+    }
+    let router = Router::new()
+        .route("/block", get(handler(|| connect_and_block().unwrap())))
+        .route("/query", get(handler(|| query().unwrap())));
+    let running = Running::on(hosted(2), Server::new(), router);
+    let blocked = running.begin("/block");
+    GATE.until_reached(1);
+
+    let start = Instant::now();
+    let client = || {
+        let (client, mut latencies) = (running.client(), Vec::new());
+        while start.elapsed() < Duration::from_secs(2) {
+            let sent = Instant::now();
+            assert_eq!(client.get("/query"), (200, "fresh".into()));
+            latencies.push(sent.elapsed());
+        }
+        latencies
+    };
+    let latencies = std::thread::scope(|s| {
+        [(); 8].map(|()| s.spawn(client)).map(|it| it.join().unwrap()).concat()
+    });
+    println!("{} requests, the slowest in {:?}", latencies.len(), latencies.iter().max().unwrap());
+    assert!(!HAS_RETURNED.load(SeqCst));
+    GATE.open();
+    assert_eq!(blocked.status(), 200);
+    assert_eq!(running.client().get("/query"), (200, "fresh".into()));
 }

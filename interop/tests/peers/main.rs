@@ -5,6 +5,8 @@ mod common;
 mod databases;
 mod simulated;
 mod streams;
+mod web;
 mod with_axum;
 mod with_reqwest;
+mod with_tonic;
 mod with_ureq;
