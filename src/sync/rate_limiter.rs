@@ -11,6 +11,7 @@ use crate::engine::Moment;
 use crate::error::Cancelled;
 use crate::lowlevel::{WaitKind, checkpoint, park};
 use crate::shim::SpinLock;
+use crate::time::PerSimulation;
 
 /// Limits how often something is done. Tokens flow into a bucket at a steady rate, and each call
 /// takes some out. Waiters are served strictly in the order that they came.
@@ -33,10 +34,12 @@ pub struct RateLimiter {
     burst: u32,
     turnstile: Semaphore,
     bucket: SpinLock<Bucket>,
+    simulated: PerSimulation<Self>,
 }
 
 /// So that nothing is rounded, a token counts as `period` in nanoseconds, and each nanosecond adds
 /// `tokens`.
+#[derive(Clone, Copy)]
 struct Bucket {
     missing: u128,
     at: Option<Moment>,
@@ -53,7 +56,14 @@ impl RateLimiter {
         assert!(tokens > 0, "a rate of 0 tokens would let nothing pass; use 1 or more");
         assert!(!period.is_zero(), "a rate needs a period that is longer than zero");
         let bucket = SpinLock::new(Bucket { missing: 0, at: None });
-        Self { tokens, period, burst: tokens, turnstile: Semaphore::new(1), bucket }
+        Self {
+            tokens,
+            period,
+            burst: tokens,
+            turnstile: Semaphore::new(1),
+            bucket,
+            simulated: PerSimulation::new(),
+        }
     }
 
     /// Sets the size of the bucket: how many tokens can be taken at once after a quiet spell.
@@ -98,7 +108,11 @@ impl RateLimiter {
             self.burst
         );
         checkpoint()?;
-        if self.try_acquire_many(count) {
+        self.on_own_clock(|limiter| limiter.wait_and_take(count))
+    }
+
+    fn wait_and_take(&self, count: u32) -> Result<(), Cancelled> {
+        if self.try_take(count) {
             return Ok(());
         }
         let _turn = self.turnstile.acquire()?;
@@ -118,6 +132,10 @@ impl RateLimiter {
     /// Takes `count` tokens if there are that many and nobody is waiting.
     #[must_use]
     pub fn try_acquire_many(&self, count: u32) -> bool {
+        self.on_own_clock(|limiter| limiter.try_take(count))
+    }
+
+    fn try_take(&self, count: u32) -> bool {
         self.turnstile.available_permits() > 0 && self.take(count).is_ok()
     }
 
@@ -125,11 +143,17 @@ impl RateLimiter {
     /// header.
     pub fn time_until(&self, count: u32) -> Duration {
         let (rate, token, now) = (u128::from(self.tokens), self.period.as_nanos(), Moment::now());
-        let bucket = self.bucket.lock();
+        let bucket = self.on_own_clock(|limiter| *limiter.bucket.lock());
         let refill = now.since(bucket.at.unwrap_or(now)).as_nanos() * rate;
         let missing = bucket.missing.saturating_sub(refill) + u128::from(count) * token;
         let short = missing.saturating_sub(u128::from(self.burst) * token);
         u64::try_from(short.div_ceil(rate)).map_or(Duration::MAX, Duration::from_nanos)
+    }
+
+    /// Each simulation has a limiter of its own, so that one in a `static` never mixes two clocks.
+    fn on_own_clock<R>(&self, f: impl FnOnce(&Self) -> R) -> R {
+        let new = || Self::new(self.tokens, self.period).with_burst(self.burst);
+        f(self.simulated.get_or_init(new).as_deref().unwrap_or(self))
     }
 
     /// Takes the tokens, or says when they will be there.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use loomlet::net::TcpStream;
-use loomlet::sync::{CountDownLatch, Mutex};
+use loomlet::sync::{CountDownLatch, Mutex, RateLimiter};
 use loomlet::testing::{Simulator, real_time, simulate};
 use loomlet::thread::hold_carrier;
 use loomlet::{VCompletableFuture, block_on, diagnostics, sleep, spawn, time, timeout, yield_now};
@@ -179,4 +179,20 @@ fn each_clock_starts_at_the_real_time() {
     simulate(1, || sleep(HOUR)).unwrap();
     let (before, start, after) = (Instant::now(), simulate(1, time::now), Instant::now());
     assert!((before..=after).contains(&start));
+}
+
+#[test]
+fn a_static_rate_limiter_carries_no_time_between_simulations_or_into_real_time() {
+    static LIMITER: RateLimiter = RateLimiter::new(1, HOUR);
+    let three_calls = || {
+        let start = time::now();
+        (0..3).try_for_each(|_| LIMITER.acquire()).unwrap();
+        assert_eq!((time::now() - start, LIMITER.time_until(1)), (2 * HOUR, HOUR));
+    };
+    std::thread::scope(|s| {
+        s.spawn(|| simulated(three_calls));
+        simulated(three_calls);
+    });
+    assert!(LIMITER.try_acquire() && !LIMITER.try_acquire());
+    simulate(1, three_calls);
 }
