@@ -5,6 +5,7 @@ mod common;
 mod databases;
 mod simulated;
 mod streams;
+mod transactions;
 mod web;
 mod with_axum;
 mod with_reqwest;
