@@ -4,3 +4,7 @@
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/ecosystem.md")]
 mod ecosystem {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/web.md")]
+mod web {}
