@@ -12,6 +12,7 @@
 //!    Any other value says nothing, as when a thread parks on a stack that is not loomlet's.
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use super::Stack;
@@ -128,9 +129,22 @@ impl Stack {
     }
 }
 
+/// The stack pointer of the caller's frame.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn stack_pointer() -> usize {
+    // The compiler may set a frame up late, but not after its first use of a local's address.
+    let local = MaybeUninit::<usize>::uninit();
+    let mut pointer = local.as_ptr().addr();
+    // SAFETY: it only copies a register.
+    unsafe { std::arch::asm!("mov {}, rsp", inout(reg) pointer, options(nomem, preserves_flags)) };
+    pointer
+}
+
 /// An address just below the caller's frame.
+#[cfg(not(target_arch = "x86_64"))]
 #[inline(never)]
 fn stack_pointer() -> usize {
-    let local = std::mem::MaybeUninit::<usize>::uninit();
-    std::hint::black_box(&raw const local).addr()
+    let local = MaybeUninit::<usize>::uninit();
+    std::hint::black_box(local.as_ptr()).addr()
 }
