@@ -14,6 +14,7 @@ use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::platform;
 use crate::shim::SpinLock;
 
 /// AddressSanitizer must see every block freed, and a model's executions must share nothing.
@@ -85,7 +86,7 @@ fn allocate_uncached(layout: Layout) -> NonNull<u8> {
     let layout = class.map_or(layout, layout_of);
     let restocked = class
         .and_then(|class| CACHE.with(|cache| cache.restock(class).then(|| cache.pop(class))?));
-    widen_heap(layout.size());
+    platform::grow_heap_ahead(layout.size());
     // SAFETY: the size is not zero.
     let block = restocked.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
     block.unwrap_or_else(|| alloc::handle_alloc_error(layout))
@@ -234,19 +235,6 @@ impl Drop for GuestCache {
             cache.empty();
             cache.room.set(0);
         });
-    }
-}
-
-/// glibc grows a thread's heap a page at a time, and each time waits for every carrier that is
-/// preparing stacks. Asking for a large block now and then makes it grow in large steps.
-#[inline]
-pub(crate) fn widen_heap(bytes: usize) {
-    const LARGE: usize = 120 << 10;
-    thread_local!(static SINCE: Cell<usize> = const { Cell::new(0) });
-    SINCE.set(SINCE.get() + bytes);
-    if SINCE.get() > LARGE * 3 / 4 {
-        SINCE.set(0);
-        drop(std::hint::black_box(Vec::<u8>::with_capacity(LARGE)));
     }
 }
 

@@ -11,9 +11,8 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crossbeam_utils::atomic::AtomicCell;
 
-use crate::engine::alloc::block_cache;
 use crate::engine::time::clock::Moment;
-use crate::platform::{AtomicBounds, OsMutex};
+use crate::platform::{self, AtomicBounds, OsMutex};
 use crate::shim::SpinLock;
 
 /// The line that spawned a thread.
@@ -222,7 +221,7 @@ impl StatusTable {
     /// Adds a block of `len` statuses here and to `mirror`. Only a last block may be short.
     pub(crate) fn grow(&mut self, mirror: &OsMutex<Self>, len: usize) {
         let block: Arc<[Status]> = (0..len.min(Self::BLOCK)).map(|_| Status::default()).collect();
-        block_cache::widen_heap(size_of_val(&*block));
+        platform::grow_heap_ahead(size_of_val(&*block));
         mirror.lock().0.push(block.clone());
         self.0.push(block);
     }
