@@ -10,35 +10,35 @@ use std::ptr::NonNull;
 
 use crate::engine::alloc::block_cache;
 
-/// Like a `Box<dyn Any + Send>`. It points to a `Packed<T>` whose label is that of `T`.
-pub(crate) struct AnyBox(NonNull<&'static Label>);
+/// Like a `Box<dyn Any + Send>`. It points to a `Packed<T>` whose vtable is that of `T`.
+pub(crate) struct AnyBox(NonNull<&'static VTable>);
 
 // SAFETY: it owns a value that is `Send`.
 unsafe impl Send for AnyBox {}
 
-struct Label {
+struct VTable {
     contents: TypeId,
-    drop: unsafe fn(NonNull<&'static Label>),
+    drop: unsafe fn(NonNull<&'static VTable>),
 }
 
 #[repr(C)]
 struct Packed<T> {
-    label: &'static Label,
+    vtable: &'static VTable,
     value: T,
 }
 
 impl<T: Any> Packed<T> {
-    const LABEL: Label = Label {
+    const VTABLE: VTable = VTable {
         contents: TypeId::of::<T>(),
-        // SAFETY: only the parcel's destructor calls this.
+        // SAFETY: only the destructor of `AnyBox` calls this.
         drop: |block| drop(unsafe { Self::unpack(block) }),
     };
 
     /// # Safety
     ///
-    /// `block` is a `Self` from the block_cache, and is not used again.
+    /// `block` is a `Self` from the block cache, and is not used again.
     #[inline]
-    unsafe fn unpack(block: NonNull<&'static Label>) -> T {
+    unsafe fn unpack(block: NonNull<&'static VTable>) -> T {
         let block = block.cast::<Self>();
         // SAFETY: promised by the caller.
         unsafe {
@@ -54,28 +54,28 @@ impl AnyBox {
     pub(crate) fn new<T: Any + Send>(value: T) -> Self {
         let block = block_cache::allocate::<Packed<T>>();
         // SAFETY: the block is fresh, and fits.
-        unsafe { block.write(Packed { label: &Packed::<T>::LABEL, value }) };
+        unsafe { block.write(Packed { vtable: &Packed::<T>::VTABLE, value }) };
         Self(block.cast())
     }
 
     #[inline]
-    fn label(&self) -> &'static Label {
-        // SAFETY: the label is the first field of every `Packed`.
+    fn vtable(&self) -> &'static VTable {
+        // SAFETY: the vtable is the first field of every `Packed`.
         unsafe { self.0.read() }
     }
 
     #[inline]
     pub(crate) fn get_mut<T: Any>(&mut self) -> Option<&mut T> {
-        // SAFETY: the label says that it is a `Packed<T>`, which this parcel owns.
-        (self.label().contents == TypeId::of::<T>())
+        // SAFETY: the vtable says that it is a `Packed<T>`, which this box owns.
+        (self.vtable().contents == TypeId::of::<T>())
             .then(|| unsafe { &mut self.0.cast::<Packed<T>>().as_mut().value })
     }
 
     /// The contents. Panics unless they are a `T`.
     #[inline]
     pub(crate) fn take<T: Any>(mut self) -> T {
-        assert!(self.get_mut::<T>().is_some(), "the parcel holds another type");
-        // SAFETY: the type was just checked, and the parcel is not dropped.
+        assert!(self.get_mut::<T>().is_some(), "the box holds another type");
+        // SAFETY: the type was just checked, and the box is not dropped.
         unsafe { Packed::unpack(ManuallyDrop::new(self).0) }
     }
 }
@@ -83,7 +83,7 @@ impl AnyBox {
 impl Drop for AnyBox {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the label is that of the contents, and this is the last use.
-        unsafe { (self.label().drop)(self.0) };
+        // SAFETY: the vtable is that of the contents, and this is the last use.
+        unsafe { (self.vtable().drop)(self.0) };
     }
 }

@@ -5,7 +5,7 @@
 //! and go back to it, so any OS thread may free one.
 //!
 //! Where one OS thread makes what another frees, the first would always miss and the second always
-//! overflow, and the two would queue on `malloc`'s lock. So overflow goes to a depot, in bundles.
+//! overflow, and the two would queue on `malloc`'s lock. So overflow goes to shared lists, in batches.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -24,28 +24,29 @@ const STEP: usize = 16;
 const CLASSES: usize = 40;
 /// The most bytes that one carrier keeps, and that any other OS thread does.
 const CAPACITY: usize = 2 << 20;
-const GUEST_CAPACITY: usize = 64 << 10;
-/// The most blocks in a bundle, and the most bundles of one size in the depot.
-const BUNDLE: usize = 32;
-const SHELF: usize = 32;
+const SMALL_CAPACITY: usize = 64 << 10;
+/// The most blocks in a batch, and the most batches in a shared list.
+const BATCH: usize = 32;
+const MAX_BATCHES: usize = 32;
 
-static DEPOT: [Shelf; CLASSES] =
-    [const { Shelf { len: AtomicUsize::new(0), bundles: SpinLock::new(Vec::new()) } }; CLASSES];
+static SHARED: [SharedList; CLASSES] =
+    [const { SharedList { len: AtomicUsize::new(0), batches: SpinLock::new(Vec::new()) } };
+        CLASSES];
 
-struct Shelf {
+struct SharedList {
     /// A hint, to spare the lock.
     len: AtomicUsize,
-    bundles: SpinLock<Vec<Bundle>>,
+    batches: SpinLock<Vec<Batch>>,
 }
 
 /// A list of free blocks of one size.
-struct Bundle {
+struct Batch {
     first: *mut u8,
     bytes: usize,
 }
 
 // SAFETY: it owns its blocks, which hold nothing but links.
-unsafe impl Send for Bundle {}
+unsafe impl Send for Batch {}
 
 struct Cache {
     /// For each size, a list threaded through the first word of its blocks.
@@ -84,11 +85,11 @@ pub(crate) fn allocate<T>() -> NonNull<T> {
 fn allocate_uncached(layout: Layout) -> NonNull<u8> {
     let class = class_of(layout);
     let layout = class.map_or(layout, layout_of);
-    let restocked = class
-        .and_then(|class| CACHE.with(|cache| cache.restock(class).then(|| cache.pop(class))?));
+    let refilled = class
+        .and_then(|class| CACHE.with(|cache| cache.refill(class).then(|| cache.pop(class))?));
     platform::grow_heap_ahead(layout.size());
     // SAFETY: the size is not zero.
-    let block = restocked.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
+    let block = refilled.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
     block.unwrap_or_else(|| alloc::handle_alloc_error(layout))
 }
 
@@ -117,7 +118,9 @@ unsafe fn free_uncached(block: *mut u8, layout: Layout) {
     // SAFETY: promised by the caller, and this is the layout that `allocate` used.
     unsafe {
         if !class.is_some_and(|class| {
-            CACHE.with(|cache| (cache.offload(class) || cache.shed()) && cache.push(class, block))
+            CACHE.with(|cache| {
+                (cache.share_batch(class) || cache.free_batches()) && cache.push(class, block)
+            })
         }) {
             alloc::dealloc(block, class.map_or(layout, layout_of));
         }
@@ -148,34 +151,34 @@ impl Cache {
         Some(block)
     }
 
-    /// Fills an empty list from the depot, if it can.
-    fn restock(&self, class: usize) -> bool {
-        let shelf = &DEPOT[class];
-        if shelf.len.load(Relaxed) == 0 || self.room.get() < BUNDLE * class * STEP {
+    /// Fills an empty list from the shared one, if it can.
+    fn refill(&self, class: usize) -> bool {
+        let shared = &SHARED[class];
+        if shared.len.load(Relaxed) == 0 || self.room.get() < BATCH * class * STEP {
             return false;
         }
-        let Some(Bundle { first, bytes }) = shelf.change(Vec::pop) else { return false };
+        let Some(Batch { first, bytes }) = shared.change(Vec::pop) else { return false };
         self.free[class].set(first);
         self.room.set(self.room.get() - bytes);
         true
     }
 
-    /// Makes room for a block of this size by moving others like it to the depot, if it can.
-    fn offload(&self, class: usize) -> bool {
-        let (shelf, first, room) = (&DEPOT[class], self.free[class].get(), self.room.get());
-        if shelf.len.load(Relaxed) >= SHELF {
+    /// Makes room for a block of this size by moving others like it to the shared list, if it can.
+    fn share_batch(&self, class: usize) -> bool {
+        let (shared, first, room) = (&SHARED[class], self.free[class].get(), self.room.get());
+        if shared.len.load(Relaxed) >= MAX_BATCHES {
             return false;
         }
-        let Some(last) = (0..BUNDLE).map_while(|_| self.pop(class)).last() else { return false };
+        let Some(last) = (0..BATCH).map_while(|_| self.pop(class)).last() else { return false };
         // SAFETY: the block is ours. The links from `first` to it are as they were.
         unsafe { last.cast::<*mut u8>().write(ptr::null_mut()) };
-        shelf.change(|bundles| bundles.push(Bundle { first, bytes: self.room.get() - room }));
+        shared.change(|batches| batches.push(Batch { first, bytes: self.room.get() - room }));
         true
     }
 
     /// Frees some blocks of every size, so that a past burst of one size cannot keep the cache.
-    fn shed(&self) -> bool {
-        (0..CLASSES).map(|class| self.release(class, BUNDLE)).sum::<usize>() > 0
+    fn free_batches(&self) -> bool {
+        (0..CLASSES).map(|class| self.release(class, BATCH)).sum::<usize>() > 0
     }
 
     /// Frees up to `limit` blocks of one size, and says how many.
@@ -190,23 +193,23 @@ impl Cache {
     }
 }
 
-impl Shelf {
-    fn change<R>(&self, change: impl FnOnce(&mut Vec<Bundle>) -> R) -> R {
-        let mut bundles = self.bundles.lock();
-        let result = change(&mut bundles);
-        self.len.store(bundles.len(), Relaxed);
+impl SharedList {
+    fn change<R>(&self, change: impl FnOnce(&mut Vec<Batch>) -> R) -> R {
+        let mut batches = self.batches.lock();
+        let result = change(&mut batches);
+        self.len.store(batches.len(), Relaxed);
         result
     }
 }
 
-/// Empties a carrier's cache and the depot, and turns the cache on or off. It must be off when the
+/// Empties a carrier's cache and the shared lists, and turns the cache on or off. It must be off when the
 /// thread ends.
 pub(crate) fn reset(enabled: bool) {
     CACHE.with(|cache| {
         cache.empty();
-        for (class, shelf) in DEPOT.iter().enumerate() {
-            for bundle in shelf.change(std::mem::take) {
-                cache.free[class].set(bundle.first);
+        for (class, shared) in SHARED.iter().enumerate() {
+            for batch in shared.change(std::mem::take) {
+                cache.free[class].set(batch.first);
                 cache.empty();
             }
         }
@@ -214,22 +217,22 @@ pub(crate) fn reset(enabled: bool) {
     });
 }
 
-/// Frees some of this OS thread's cached blocks, or of the depot's, and says whether there were any.
+/// Frees some of this OS thread's cached blocks, or of the shared ones, and says whether there were any.
 pub(crate) fn free_some() -> bool {
-    CACHE.with(|cache| cache.shed() || (0..CLASSES).any(|class| cache.restock(class)))
+    CACHE.with(|cache| cache.free_batches() || (0..CLASSES).any(|class| cache.refill(class)))
 }
 
 /// A small cache for an OS thread that is no carrier. It is turned off when this is dropped.
-pub(crate) struct GuestCache(PhantomData<*mut u8>);
+pub(crate) struct SmallCache(PhantomData<*mut u8>);
 
-impl GuestCache {
+impl SmallCache {
     pub(crate) fn new() -> Self {
-        CACHE.with(|cache| cache.room.set(cache.room.get().max(GUEST_CAPACITY)));
+        CACHE.with(|cache| cache.room.set(cache.room.get().max(SMALL_CAPACITY)));
         Self(PhantomData)
     }
 }
 
-impl Drop for GuestCache {
+impl Drop for SmallCache {
     fn drop(&mut self) {
         CACHE.with(|cache| {
             cache.empty();
@@ -244,12 +247,12 @@ mod tests {
 
     #[test]
     fn a_cache_that_is_full_of_one_size_takes_another() {
-        let _cache = GuestCache::new();
+        let _cache = SmallCache::new();
         let layout = layout_of(1);
         CACHE.with(|cache| {
             // SAFETY: each block is new, and allocated with its class's layout.
             unsafe {
-                (0..GUEST_CAPACITY / STEP).for_each(|_| _ = cache.push(1, alloc::alloc(layout)));
+                (0..SMALL_CAPACITY / STEP).for_each(|_| _ = cache.push(1, alloc::alloc(layout)));
                 free(NonNull::new(alloc::alloc(layout_of(4))).unwrap().cast::<[u8; 4 * STEP]>());
             }
             assert_eq!(cache.release(4, usize::MAX), usize::from(IS_ON));

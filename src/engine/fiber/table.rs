@@ -15,7 +15,7 @@ use crate::platform::{Bounds, StackId, StackPool};
 const DEFAULT: usize = 0;
 const RESERVE: usize = 1;
 /// The stacks of more threads than this do not stay in the caches.
-const CROWD: usize = 192;
+const CACHED_STACKS: usize = 192;
 
 struct Entry {
     fiber: Fiber,
@@ -95,7 +95,7 @@ impl Fibers {
 
     #[inline(always)]
     pub(crate) fn is_crowded(&self) -> bool {
-        self.slots.len() > CROWD
+        self.slots.len() > CACHED_STACKS
     }
 
     /// Readies the caches for resuming `slot`.

@@ -8,21 +8,21 @@ use super::*;
 static WERE_BLOCKED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
 
 extern "C" fn note_mask(_: i32) {
-    WERE_BLOCKED[0].store(stage::is_blocked(libc::SIGSEGV), SeqCst);
-    WERE_BLOCKED[1].store(stage::is_blocked(libc::SIGUSR1), SeqCst);
+    WERE_BLOCKED[0].store(setup::is_blocked(libc::SIGSEGV), SeqCst);
+    WERE_BLOCKED[1].store(setup::is_blocked(libc::SIGUSR1), SeqCst);
 }
 
 fn is_in_core_files(address: usize) -> bool {
-    !stage::mapping_flags(address).contains(&"dd".into())
+    !setup::mapping_flags(address).contains(&"dd".into())
 }
 
 #[test]
 fn an_earlier_handler_runs_with_its_own_flags_and_mask() {
     passes_alone(&[], || {
-        stage::handle(libc::SIGSEGV, note_mask, libc::SA_NODEFER, &[libc::SIGUSR1]);
-        stage::handle(libc::SIGBUS, note_mask, 0, &[libc::SIGSEGV]);
+        setup::handle(libc::SIGSEGV, note_mask, libc::SA_NODEFER, &[libc::SIGUSR1]);
+        setup::handle(libc::SIGBUS, note_mask, 0, &[libc::SIGSEGV]);
         let mask_in_handler = |signal| {
-            stage::raise(signal);
+            setup::raise(signal);
             WERE_BLOCKED.each_ref().map(|it| it.load(SeqCst))
         };
         let check = || {
@@ -41,10 +41,10 @@ fn an_earlier_handler_runs_with_its_own_flags_and_mask() {
 #[test]
 fn an_earlier_handler_for_one_use_runs_once() {
     let exit = in_child("once", &[], || {
-        stage::limit(libc::RLIMIT_CORE, 0);
-        stage::handle(libc::SIGSEGV, note_mask, libc::SA_RESETHAND, &[]);
-        runtime(1).run(|| (stage::raise(libc::SIGSEGV), println!("survived the first")));
-        stage::raise(libc::SIGSEGV);
+        setup::limit(libc::RLIMIT_CORE, 0);
+        setup::handle(libc::SIGSEGV, note_mask, libc::SA_RESETHAND, &[]);
+        runtime(1).run(|| (setup::raise(libc::SIGSEGV), println!("survived the first")));
+        setup::raise(libc::SIGSEGV);
     });
     let exit = exit.unwrap();
     assert!(!exit.succeeded && exit.stdout.contains("survived the first"), "{exit:?}");
@@ -56,7 +56,7 @@ fn a_later_handler_can_survive_the_signal_of_a_crash() {
     passes_alone(&[], || {
         let (runtime, has_come) = (runtime(1), Arc::new(AtomicBool::new(false)));
         signal_hook::flag::register(libc::SIGABRT, has_come.clone()).unwrap();
-        runtime.run(|| stage::raise(libc::SIGABRT));
+        runtime.run(|| setup::raise(libc::SIGABRT));
         assert!(has_come.load(SeqCst));
     });
 }
@@ -79,7 +79,7 @@ fn with_marker<R>(marker: u8, f: impl FnOnce() -> R) -> R {
 #[test]
 fn an_abort_puts_only_the_running_stacks_in_the_core_file() {
     passes_alone(&[], || {
-        stage::handle(libc::SIGABRT, note_mask, 0, &[]);
+        setup::handle(libc::SIGABRT, note_mask, 0, &[]);
         let (stuck, crashing) = (runtime(1), runtime(1));
         let mut running = vec![stick_a_carrier(&stuck, 0)];
         crashing.run(|| {
@@ -89,7 +89,7 @@ fn an_abort_puts_only_the_running_stacks_in_the_core_file() {
             running.push(stack_address());
             assert!(!running.iter().any(|&it| is_in_core_files(it)));
             let mut aborts: Continuation<(), usize, ()> = Continuation::new(|it, ()| {
-                stage::raise(libc::SIGABRT);
+                setup::raise(libc::SIGABRT);
                 _ = it.suspend(stack_address());
             });
             running.extend(resume(&mut aborts));
@@ -105,7 +105,7 @@ fn a_core_file_is_small_and_has_the_running_stacks() {
     let crashes: [(&str, fn()); 4] = [
         ("abort", || std::process::abort()),
         ("overflow", || _ = recurse(0)),
-        ("illegal", || stage::raise(libc::SIGILL)),
+        ("illegal", || setup::raise(libc::SIGILL)),
         // SAFETY: no program maps this address, so the process ends before the call returns.
         ("fault", || unsafe { _ = libc::strlen(black_box(std::ptr::dangling())) }),
     ];
@@ -114,9 +114,9 @@ fn a_core_file_is_small_and_has_the_running_stacks() {
         let exit = in_child(name, &[("FOLDER", folder.to_str().unwrap())], || {
             let folder = std::env::var("FOLDER").unwrap();
             fs::create_dir(&folder).and_then(|()| std::env::set_current_dir(folder)).unwrap();
-            stage::limit(libc::RLIMIT_CORE, 1 << 30);
+            setup::limit(libc::RLIMIT_CORE, 1 << 30);
             let (stuck, crashing) = (runtime(1), runtime(1));
-            let _crowd = Crowd::on(&crashing, 2000);
+            let _parked = Parked::on(&crashing, 2000);
             stick_a_carrier(&stuck, 0xA1);
             crashing.run(|| with_marker(0xB2, crash));
         });

@@ -41,7 +41,7 @@ fn cpus_by_thread() -> Vec<(String, i32)> {
         let task = task.ok()?;
         let name = fs::read_to_string(task.path().join("comm")).ok()?;
         let id = task.file_name().to_str()?.parse().ok()?;
-        Some((name.strip_prefix("loomlet-")?.trim().to_owned(), stage::cpu_count(id)))
+        Some((name.strip_prefix("loomlet-")?.trim().to_owned(), setup::cpu_count(id)))
     };
     fs::read_dir("/proc/self/task").unwrap().filter_map(read).collect()
 }
@@ -58,9 +58,9 @@ fn assert_cpus(cpus: i32, at_least: usize, pinned: &str) {
 #[test]
 fn threads_that_a_pinned_carrier_starts_are_not_pinned() {
     passes_alone(&[], || {
-        let cpus = stage::cpu_count(0);
+        let cpus = setup::cpu_count(0);
         let builder = Runtime::builder().parallelism(1).max_pool_size(1);
-        let runtime = builder.around_carrier(|run| (stage::keep_one_cpu(), run()).1).build();
+        let runtime = builder.around_carrier(|run| (setup::keep_one_cpu(), run()).1).build();
         runtime.as_ref().unwrap().run(start_shared_threads);
         assert_cpus(cpus, 5, "0");
     });
@@ -69,12 +69,12 @@ fn threads_that_a_pinned_carrier_starts_are_not_pinned() {
 #[test]
 fn threads_that_a_pinned_os_thread_happens_to_start_are_not_pinned() {
     passes_alone(&[], || {
-        let cpus = stage::cpu_count(0);
-        stage::keep_one_cpu();
+        let cpus = setup::cpu_count(0);
+        setup::keep_one_cpu();
         start_shared_threads();
         assert_cpus(cpus, 5, "");
-        assert_eq!(stage::cpu_count(0), 1);
-        assert_eq!(runtime(1).run(|| stage::cpu_count(0)), 1, "a runtime is confined on purpose");
+        assert_eq!(setup::cpu_count(0), 1);
+        assert_eq!(runtime(1).run(|| setup::cpu_count(0)), 1, "a runtime is confined on purpose");
     });
 }
 
@@ -82,9 +82,9 @@ fn threads_that_a_pinned_os_thread_happens_to_start_are_not_pinned() {
 fn new_threads_do_not_escape_when_the_whole_process_is_confined() {
     passes_alone(&[], || {
         let on_pool = runtime(1).run(|| {
-            stage::keep_one_cpu();
-            stage::keep_main_thread_on_this_cpu();
-            blocking(|| stage::cpu_count(0))
+            setup::keep_one_cpu();
+            setup::keep_main_thread_on_this_cpu();
+            blocking(|| setup::cpu_count(0))
         });
         assert_eq!(on_pool.unwrap(), 1);
     });

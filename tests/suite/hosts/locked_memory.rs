@@ -18,19 +18,19 @@ fn stacks_are_locked_page_by_page_whenever_the_process_locks_its_memory() {
     for (flags, earlier) in [(both, 0), (both, 300), (both | libc::MCL_ONFAULT, 300)] {
         let exit = in_child(&format!("{flags} after {earlier}"), &[], || {
             let started = (earlier > 0).then(|| runtime(1));
-            let _earlier = started.as_ref().map(|runtime| Crowd::on(runtime, earlier));
+            let _earlier = started.as_ref().map(|runtime| Parked::on(runtime, earlier));
             if !lock_all(flags) {
                 return println!("NOT TESTED: this process may not lock its memory");
             }
             let runtime = started.unwrap_or_else(|| runtime(1));
-            let crowd = Crowd::on(&runtime, 600);
-            assert!(stage::status_kib("RssAnon") < 60_000, "{}", stage::status_kib("RssAnon"));
+            let parked = Parked::on(&runtime, 600);
+            assert!(setup::status_kib("RssAnon") < 60_000, "{}", setup::status_kib("RssAnon"));
             let deep = runtime.run(|| at_depth(500, &stack_address));
-            assert!(stage::mapping_flags(deep).contains(&"lo".into()));
-            assert!(stage::mappings() < 300);
-            assert_eq!(crowd.release(), 600);
+            assert!(setup::mapping_flags(deep).contains(&"lo".into()));
+            assert!(setup::mappings() < 300);
+            assert_eq!(parked.release(), 600);
             if flags & libc::MCL_ONFAULT != 0 {
-                eventually("a trim", || !stage::is_resident(deep));
+                eventually("a trim", || !setup::is_resident(deep));
             }
             _ = runtime.spawn(|| recurse(0)).join();
         });

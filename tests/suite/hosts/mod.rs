@@ -1,11 +1,11 @@
-//! Linux hosts that are odd, or have run out of something. Each is staged in a child process.
+//! Linux hosts that are odd, or have run out of something. Each is set up in a child process.
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
 mod crashes;
 mod inheritance;
 mod locked_memory;
-mod stage;
+mod setup;
 mod trimming;
 
 use std::fs::{self, File};
@@ -48,12 +48,12 @@ impl Bystander {
 }
 
 /// Threads that hold a stack each until they are released.
-struct Crowd {
+struct Parked {
     gate: Arc<Semaphore>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Crowd {
+impl Parked {
     /// Returns once each has parked or failed.
     fn on(runtime: &Runtime, count: usize) -> Self {
         let gate = Arc::new(Semaphore::new(0));
@@ -116,7 +116,7 @@ fn eventually(what: &str, condition: impl Fn() -> bool) {
 /// Runs `f` in a child on this kernel, and in another as on one without guard regions.
 #[track_caller]
 fn on_both_kernels(f: impl Fn()) {
-    let old = || (stage::kernel_without_guard_regions(), f()).1;
+    let old = || (setup::kernel_without_guard_regions(), f()).1;
     for exit in [in_child("new", &[], &f), in_child("old", &[], old)].into_iter().flatten() {
         assert!(exit.succeeded, "{}{}", exit.stdout, exit.stderr);
     }
@@ -127,12 +127,12 @@ fn without_address_space_new_threads_fail_and_the_rest_go_on() {
     on_both_kernels(|| {
         let runtime = runtime(2);
         let bystander = Bystander::on(&runtime);
-        stage::leave_address_space(512 << 20);
-        let crowd = Crowd::on(&runtime, 2000);
+        setup::leave_address_space(512 << 20);
+        let parked = Parked::on(&runtime, 2000);
         bystander.goes_on();
         let mut large: Continuation = Continuation::with_stack_size(1 << 30, |_, ()| ()).unwrap();
         assert!(large.run(()).unwrap_err().to_string().contains("no stack"));
-        assert!((50..500).contains(&crowd.release()));
+        assert!((50..500).contains(&parked.release()));
 
         let nested = |gate: &Semaphore| {
             scope(|s| {
@@ -141,7 +141,7 @@ fn without_address_space_new_threads_fail_and_the_rest_go_on() {
             })
         };
         assert_no_stack(&runtime.run(|| nested(&Semaphore::new(0))).unwrap_err());
-        assert_eq!(Crowd::on(&runtime, 1).release(), 1);
+        assert_eq!(Parked::on(&runtime, 1).release(), 1);
     });
 }
 
@@ -159,8 +159,8 @@ fn a_thread_that_waits_for_a_stack_gets_the_next_free_one_on_a_busy_carrier() {
         runtime.run(|| {
             let first = spawn(thread::park);
             until(|| first.thread().state() == thread::State::Waiting);
-            stage::leave_address_space(256 << 20);
-            let crowd = Crowd::on(&runtime, 500);
+            setup::leave_address_space(256 << 20);
+            let parked = Parked::on(&runtime, 500);
             let gate = Arc::new(Semaphore::new(0));
             let lingers = Lingers(gate.clone());
             spawn(move || drop(lingers));
@@ -172,7 +172,7 @@ fn a_thread_that_waits_for_a_stack_gets_the_next_free_one_on_a_busy_carrier() {
             first.thread().unpark();
             let has_run = (0..100_000).any(|_| (loomlet::yield_now(), starved.is_finished()).1);
             gate.add_permits(1);
-            crowd.release();
+            parked.release();
             assert!(has_run && starved.join().is_ok());
         });
     });
@@ -184,10 +184,10 @@ fn stacks_leave_address_space_for_the_heap() {
         let runtime = runtime(1);
         // Its OS threads reserve their heaps as they first work.
         Bystander::on(&runtime);
-        stage::leave_address_space(256 << 20);
-        let crowd = Crowd::on(&runtime, 500);
+        setup::leave_address_space(256 << 20);
+        let parked = Parked::on(&runtime, 500);
         black_box(Vec::<u8>::with_capacity(100 << 20));
-        assert!(crowd.release() < 500);
+        assert!(parked.release() < 500);
     });
 }
 
@@ -196,26 +196,26 @@ fn without_mappings_threads_run_or_say_why_not() {
     on_both_kernels(|| {
         let runtime = small_stacks();
         let bystander = Bystander::on(&runtime);
-        let earlier = Crowd::on(&runtime, 4);
-        let hoard = stage::Hoard::all_mappings();
-        Crowd::on(&runtime, 100).release();
+        let earlier = Parked::on(&runtime, 4);
+        let taken = setup::Mappings::take_all();
+        Parked::on(&runtime, 100).release();
         bystander.goes_on();
         assert_eq!(earlier.release(), 4);
-        drop(hoard);
-        assert_eq!(Crowd::on(&runtime, 200).release(), 200);
+        drop(taken);
+        assert_eq!(Parked::on(&runtime, 200).release(), 200);
     });
 }
 
 #[test]
 fn guards_do_not_keep_the_last_mappings() {
     passes_alone(&[], || {
-        stage::kernel_without_guard_regions();
+        setup::kernel_without_guard_regions();
         let runtime = runtime(1);
-        let mut hoard = stage::Hoard::all_mappings();
-        hoard.give_up(1000);
-        let crowd = Crowd::on(&runtime, 2000);
-        assert!(stage::Hoard::all_mappings().len() > 100);
-        assert_eq!(crowd.release(), 2000);
+        let mut taken = setup::Mappings::take_all();
+        taken.give_up(1000);
+        let parked = Parked::on(&runtime, 2000);
+        assert!(setup::Mappings::take_all().len() > 100);
+        assert_eq!(parked.release(), 2000);
     });
 }
 
@@ -225,8 +225,8 @@ fn an_os_thread_that_would_not_fit_is_refused_before_it_starts() {
     passes_alone(&[], || {
         let runtime = runtime(1);
         runtime.run(|| ());
-        let mut hoard = stage::Hoard::all_mappings();
-        let works = |_: &usize| (hoard.give_up(1), runtime.run(|| blocking(|| ())).is_ok()).1;
+        let mut taken = setup::Mappings::take_all();
+        let works = |_: &usize| (taken.give_up(1), runtime.run(|| blocking(|| ())).is_ok()).1;
         assert!((0..100).find(works).unwrap() > 0);
     });
 }
@@ -237,7 +237,7 @@ fn without_os_threads_what_needs_one_says_so() {
         let builder = Runtime::builder().parallelism(1).pin_threshold(MILLI);
         let runtime = builder.build().unwrap();
         let bystander = Bystander::on(&runtime);
-        stage::refuse_os_threads();
+        setup::refuse_os_threads();
 
         let refused = runtime.run(|| blocking(|| ())).unwrap_err();
         assert_eq!(refused.reason(), CancelReason::NoOsThread);
@@ -256,7 +256,7 @@ fn without_os_threads_what_needs_one_says_so() {
         until(|| runtime.metrics().pin_events > 0);
         release.send(1).unwrap();
         assert_eq!(stuck.join().unwrap() + next.join().unwrap(), 8);
-        assert_eq!(Crowd::on(&runtime, 100).release(), 100);
+        assert_eq!(Parked::on(&runtime, 100).release(), 100);
         let (_promise, never) = loomlet::VCompletableFuture::<()>::pending();
         let overdue = runtime.run(|| never.or_timeout(MILLI).join());
         assert!(matches!(overdue, Err(Error::Cancelled(it)) if it.is_timeout()));
@@ -271,7 +271,7 @@ fn without_descriptors_open_sockets_work_and_new_ones_fail() {
         let address = listener.local_addr().unwrap();
         let _queued = TcpStream::connect(address).unwrap();
         let (mut near, mut far) = UnixStream::pair().unwrap();
-        stage::limit(libc::RLIMIT_NOFILE, 64);
+        setup::limit(libc::RLIMIT_NOFILE, 64);
         let mut files: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
 
         let runtime = runtime(2);
@@ -303,22 +303,22 @@ fn recurse(depth: u64) -> u64 {
     if black_box(depth) == u64::MAX { 0 } else { black_box(recurse(depth + 1)) }
 }
 
-/// Parks a crowd with the first thread in it, and then has that one overflow.
+/// Parks many threads, and then has the first of them overflow.
 fn park_and_overflow(count: usize, has_guard_regions: bool) {
     let exit = in_child(&has_guard_regions.to_string(), &[], || {
         if !has_guard_regions {
-            stage::kernel_without_guard_regions();
+            setup::kernel_without_guard_regions();
         }
         let runtime = small_stacks();
         let builder = Builder::new().name("oldest");
         let oldest = runtime.run(|| builder.spawn(|| (thread::park(), recurse(0)))).unwrap();
         until(|| oldest.thread().state() == thread::State::Waiting);
-        let crowd = Crowd::on(&runtime, count);
-        let mappings = stage::mappings();
-        assert!(mappings < stage::mapping_limit() / 2 + 1000, "{mappings} mappings");
+        let parked = Parked::on(&runtime, count);
+        let mappings = setup::mappings();
+        assert!(mappings < setup::mapping_limit() / 2 + 1000, "{mappings} mappings");
         assert!(has_guard_regions || mappings > 10_000, "{mappings} mappings");
-        assert!(stage::status_kib("VmRSS") + stage::status_kib("VmPTE") < 1_000_000);
-        println!("{} ran", crowd.release());
+        assert!(setup::status_kib("VmRSS") + setup::status_kib("VmPTE") < 1_000_000);
+        println!("{} ran", parked.release());
         oldest.thread().unpark();
         _ = oldest.join();
     });
@@ -343,26 +343,26 @@ fn a_hundred_thousand_threads_park_within_the_mapping_limit() {
 #[test]
 fn without_guard_regions_a_burst_gives_back_its_memory_and_mappings() {
     passes_alone(&[], || {
-        stage::kernel_without_guard_regions();
+        setup::kernel_without_guard_regions();
         let runtime = runtime(2);
-        let (kib, mappings) = (stage::status_kib("RssAnon"), stage::mappings());
-        let crowd = Crowd::on(&runtime, 6000);
+        let (kib, mappings) = (setup::status_kib("RssAnon"), setup::mappings());
+        let parked = Parked::on(&runtime, 6000);
         assert!(
-            stage::status_kib("RssAnon") > kib + 24_000 && stage::mappings() > mappings + 10_000
+            setup::status_kib("RssAnon") > kib + 24_000 && setup::mappings() > mappings + 10_000
         );
-        assert_eq!(crowd.release(), 6000);
+        assert_eq!(parked.release(), 6000);
         let has_shrunk = |_| {
             sleep(100 * MILLI).unwrap();
-            stage::status_kib("RssAnon") < kib + 12_000 && stage::mappings() < mappings + 6000
+            setup::status_kib("RssAnon") < kib + 12_000 && setup::mappings() < mappings + 6000
         };
-        assert!((0..200).any(has_shrunk), "{} mappings", stage::mappings());
+        assert!((0..200).any(has_shrunk), "{} mappings", setup::mappings());
     });
 }
 
 #[test]
 fn stacks_opt_out_of_huge_pages() {
     if Path::new("/sys/kernel/mm/transparent_hugepage").exists() {
-        let flags = || stage::mapping_flags(stack_address());
+        let flags = || setup::mapping_flags(stack_address());
         passes_alone(&[], || assert!(spawn(flags).join().unwrap().contains(&"nh".into())));
     }
 }
@@ -375,7 +375,7 @@ fn default_parallelism() -> usize {
 #[test]
 fn one_cpu_gets_one_carrier_and_can_run_many() {
     passes_alone(&[], || {
-        stage::keep_one_cpu();
+        setup::keep_one_cpu();
         assert_eq!(default_parallelism(), 1);
         let (sender, receiver) = channel::bounded(1);
         let runtime = runtime(4);
@@ -390,7 +390,7 @@ fn one_cpu_gets_one_carrier_and_can_run_many() {
 #[ignore = "needs two cores, and the right to make a version 1 cgroup"]
 fn the_default_parallelism_follows_the_tightest_cpu_quota() {
     for level in ["outer", "outer/inner"] {
-        let groups = stage::own_cpu_cgroup().join(format!("loomlet-test-{}", std::process::id()));
+        let groups = setup::own_cpu_cgroup().join(format!("loomlet-test-{}", std::process::id()));
         let exit = in_child(level, &[("GROUPS_AT", groups.to_str().unwrap())], || {
             let groups = std::env::var("GROUPS_AT").unwrap();
             let path = |below: &str| Path::new(&groups).join(below);

@@ -63,7 +63,7 @@ fn a_stack_that_was_deep_gives_its_pages_back_whatever_it_does_next() {
             runtime.run(|| builder.spawn(move || case(&report, || park_until(&IS_OVER)))).unwrap()
         });
         for (name, address) in addresses.iter().take(cases.len() + 1) {
-            eventually(name, || !stage::is_resident(address));
+            eventually(name, || !setup::is_resident(address));
         }
         IS_OVER.store(true, SeqCst);
         threads.iter().for_each(|it| it.thread().unpark());
@@ -85,9 +85,9 @@ fn a_thread_that_was_parked_deep_during_a_trim_is_trimmed_once_it_comes_up() {
             sleep(HOUR)
         });
         let (parked_at, below) = addresses.recv().unwrap();
-        eventually("a first trim", || !stage::is_resident(below));
+        eventually("a first trim", || !setup::is_resident(below));
 
-        let carrier_switches = || stage::context_switches("loomlet-0");
+        let carrier_switches = || setup::context_switches("loomlet-0");
         let sleeps_on = |_| {
             let before = carrier_switches();
             std::thread::sleep(1200 * MILLI);
@@ -95,10 +95,10 @@ fn a_thread_that_was_parked_deep_during_a_trim_is_trimmed_once_it_comes_up() {
         };
         assert!((0..4).any(sleeps_on), "an idle carrier keeps waking");
 
-        assert!(stage::is_resident(parked_at));
+        assert!(setup::is_resident(parked_at));
         MAY_COME_UP.store(true, SeqCst);
         diver.thread().unpark();
-        eventually("a second trim", || !stage::is_resident(parked_at));
+        eventually("a second trim", || !setup::is_resident(parked_at));
     });
 }
 
@@ -137,7 +137,7 @@ fn a_trim_spares_frames_wherever_in_a_page_they_end() {
         until(|| GATE.queue_length() == threads.len());
         // Continuations' stacks are trimmed last, in the order in which they were made.
         let last = runtime.run(|| resume(&mut once_deep()).unwrap());
-        eventually("a trim", || !stage::is_resident(last));
+        eventually("a trim", || !setup::is_resident(last));
         GATE.add_permits(threads.len());
         threads.into_iter().for_each(|it| it.join().unwrap());
     });
@@ -148,9 +148,9 @@ fn a_plain_thread_trims_its_continuations_as_it_runs_them() {
     passes_alone(&[], || {
         let mut suspended = once_deep();
         let address = resume(&mut suspended).unwrap();
-        assert!(stage::is_resident(address));
+        assert!(setup::is_resident(address));
         assert!((0..1000).all(|_| resume(&mut suspended).is_some()));
-        assert!(!stage::is_resident(address));
+        assert!(!setup::is_resident(address));
     });
 }
 
@@ -160,16 +160,16 @@ fn a_few_survivors_do_not_keep_the_page_tables_of_a_burst() {
     for has_guard_regions in [true, false] {
         let exit = in_child(&has_guard_regions.to_string(), &[], || {
             if !has_guard_regions {
-                stage::kernel_without_guard_regions();
+                setup::kernel_without_guard_regions();
             }
             let runtime = runtime(1);
-            let (tables, mappings) = (stage::status_kib("VmPTE"), stage::mappings());
-            let groups = [(); 40].map(|()| (Crowd::on(&runtime, 1), Crowd::on(&runtime, 99)));
-            assert!(stage::status_kib("VmPTE") > tables + 6000);
+            let (tables, mappings) = (setup::status_kib("VmPTE"), setup::mappings());
+            let groups = [(); 40].map(|()| (Parked::on(&runtime, 1), Parked::on(&runtime, 99)));
+            assert!(setup::status_kib("VmPTE") > tables + 6000);
             let _survivors = groups.map(|(survivor, rest)| (survivor, rest.release()).0);
-            eventually("fewer page tables", || stage::status_kib("VmPTE") < tables + 1000);
-            assert!(stage::mappings() < mappings + if has_guard_regions { 40 } else { 400 });
-            let _again = Crowd::on(&runtime, 500);
+            eventually("fewer page tables", || setup::status_kib("VmPTE") < tables + 1000);
+            assert!(setup::mappings() < mappings + if has_guard_regions { 40 } else { 400 });
+            let _again = Parked::on(&runtime, 500);
             _ = runtime.spawn(|| recurse(0)).join();
         });
         if let Some(exit) = exit {

@@ -5,7 +5,7 @@ use std::ptr;
 use std::rc::Rc;
 
 use super::{Blocker, Context, OsBlocker};
-use crate::engine::alloc::block_cache::GuestCache;
+use crate::engine::alloc::block_cache::SmallCache;
 use crate::engine::observe::status::{Identity, Names, StatusTable};
 use crate::engine::task::raw::{Extras, Origin, Runnable, TaskRef};
 use crate::engine::time::clock::Moment;
@@ -41,7 +41,7 @@ struct OsThread {
     context: Context,
     task: Option<Runnable>,
     _pinned_task: Rc<TaskRef>,
-    _cache: GuestCache,
+    _cache: SmallCache,
 }
 
 struct Home(OnceCell<Rc<OsThread>>);
@@ -91,7 +91,7 @@ impl OsThread {
             context,
             task: Some(task),
             _pinned_task: pinned_task,
-            _cache: GuestCache::new(),
+            _cache: SmallCache::new(),
         })
     }
 }

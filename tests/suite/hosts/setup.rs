@@ -98,11 +98,11 @@ fn refuse(call: libc::c_long, argument: Option<(usize, u32)>, error: i32) {
 }
 
 /// Mappings of one page, which take no memory.
-pub struct Hoard(Vec<*mut c_void>);
+pub struct Mappings(Vec<*mut c_void>);
 
-impl Hoard {
+impl Mappings {
     /// Takes all that the kernel will give.
-    pub fn all_mappings() -> Self {
+    pub fn take_all() -> Self {
         let mut pages = Vec::with_capacity(mapping_limit() + 1);
         // Neighbours with the same access would merge.
         for access in [libc::PROT_READ, libc::PROT_EXEC].into_iter().cycle() {
@@ -128,7 +128,7 @@ impl Hoard {
     }
 }
 
-impl Drop for Hoard {
+impl Drop for Mappings {
     fn drop(&mut self) {
         self.give_up(self.len());
     }
