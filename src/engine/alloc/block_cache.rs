@@ -5,7 +5,9 @@
 //! and go back to it, so any OS thread may free one.
 //!
 //! Where one OS thread makes what another frees, the first would always miss and the second always
-//! overflow, and the two would queue on `malloc`'s lock. So overflow goes to shared lists, in batches.
+//! overflow, and the two would queue on `malloc`'s lock. So overflow is shared, in batches.
+//!
+//! Under AddressSanitizer a cached block is poisoned, so a use after free is still reported.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -17,8 +19,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::platform;
 use crate::shim::SpinLock;
 
-/// AddressSanitizer must see every block freed, and a model's executions must share nothing.
-const IS_ON: bool = !cfg!(any(loomlet_asan, loomlet_loom));
+/// A model's executions must share nothing.
+const IS_ON: bool = !cfg!(loomlet_loom);
 /// Sizes are rounded up to a multiple of this, which is also the alignment.
 const STEP: usize = 16;
 const CLASSES: usize = 40;
@@ -70,6 +72,23 @@ fn class_of(layout: Layout) -> Option<usize> {
 #[inline(always)]
 fn layout_of(class: usize) -> Layout {
     Layout::from_size_align(class * STEP, STEP).expect("classes are small")
+}
+
+/// Tells AddressSanitizer whether a use of this block is an error.
+#[inline(always)]
+fn set_poisoned(_block: *mut u8, _class: usize, _is_poisoned: bool) {
+    #[cfg(loomlet_asan)]
+    {
+        // SAFETY: these are the sanitizer's signatures. Each changes only its own records.
+        unsafe extern "C" {
+            safe fn __asan_poison_memory_region(start: *mut u8, len: usize);
+            safe fn __asan_unpoison_memory_region(start: *mut u8, len: usize);
+        }
+        match _is_poisoned {
+            true => __asan_poison_memory_region(_block, _class * STEP),
+            false => __asan_unpoison_memory_region(_block, _class * STEP),
+        }
+    }
 }
 
 /// Uninitialised room for a `T`, which must not be zero-sized.
@@ -139,13 +158,15 @@ impl Cache {
         self.room.set(room);
         // SAFETY: the block is ours, and large and aligned enough for a pointer.
         unsafe { block.cast::<*mut u8>().write(self.free[class].replace(block)) };
+        set_poisoned(block, class, true);
         true
     }
 
     #[inline]
     fn pop(&self, class: usize) -> Option<NonNull<u8>> {
         let block = NonNull::new(self.free[class].get())?;
-        // SAFETY: `free` wrote the link.
+        set_poisoned(block.as_ptr(), class, false);
+        // SAFETY: `push` wrote the link.
         self.free[class].set(unsafe { block.cast::<*mut u8>().read() });
         self.room.set(self.room.get() + class * STEP);
         Some(block)
@@ -169,9 +190,13 @@ impl Cache {
         if shared.len.load(Relaxed) >= MAX_BATCHES {
             return false;
         }
-        let Some(last) = (0..BATCH).map_while(|_| self.pop(class)).last() else { return false };
+        let poison = |block: &NonNull<u8>| set_poisoned(block.as_ptr(), class, true);
+        let blocks = (0..BATCH).map_while(|_| self.pop(class));
+        let Some(last) = blocks.inspect(poison).last() else { return false };
+        set_poisoned(last.as_ptr(), class, false);
         // SAFETY: the block is ours. The links from `first` to it are as they were.
         unsafe { last.cast::<*mut u8>().write(ptr::null_mut()) };
+        poison(&last);
         shared.change(|batches| batches.push(Batch { first, bytes: self.room.get() - room }));
         true
     }
@@ -202,8 +227,8 @@ impl SharedList {
     }
 }
 
-/// Empties a carrier's cache and the shared lists, and turns the cache on or off. It must be off when the
-/// thread ends.
+/// Empties a carrier's cache and the shared lists, and turns the cache on or off. It must be off
+/// when the thread ends.
 pub(crate) fn reset(enabled: bool) {
     CACHE.with(|cache| {
         cache.empty();
@@ -217,7 +242,7 @@ pub(crate) fn reset(enabled: bool) {
     });
 }
 
-/// Frees some of this OS thread's cached blocks, or of the shared ones, and says whether there were any.
+/// Frees some of this OS thread's blocks or the shared ones, and says whether more may remain.
 pub(crate) fn free_some() -> bool {
     CACHE.with(|cache| cache.free_batches() || (0..CLASSES).any(|class| cache.refill(class)))
 }
@@ -244,6 +269,61 @@ impl Drop for SmallCache {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    type Block = [usize; 8];
+
+    /// Enough to overflow a small cache into the shared list, and that into the allocator.
+    #[test]
+    fn blocks_that_pass_between_threads_are_never_handed_out_twice() {
+        struct Owned(NonNull<Block>);
+        // SAFETY: any OS thread may free a block.
+        unsafe impl Send for Owned {}
+
+        let (sender, receiver) = std::sync::mpsc::sync_channel::<Vec<Owned>>(1);
+        let consumer = std::thread::spawn(move || {
+            let _cache = SmallCache::new();
+            for (Owned(block), serial) in receiver.iter().flatten().zip(0..) {
+                // SAFETY: the producer wrote the block, and gave it up.
+                unsafe {
+                    assert_eq!(block.read(), [serial; 8]);
+                    free(block);
+                }
+            }
+        });
+        let (_cache, mut random, mut serials) =
+            (SmallCache::new(), fastrand::Rng::with_seed(1), 0..);
+        let make = |serial| {
+            let block = allocate::<Block>();
+            // SAFETY: the block is fresh, and fits.
+            unsafe { block.write([serial; 8]) };
+            Owned(block)
+        };
+        for _ in 0..20 {
+            sender.send(serials.by_ref().take(random.usize(..4000)).map(make).collect()).unwrap();
+        }
+        drop(sender);
+        consumer.join().unwrap();
+    }
+
+    #[test]
+    #[cfg(loomlet_asan)]
+    fn a_block_is_poisoned_from_its_free_until_its_reuse() {
+        unsafe extern "C" {
+            safe fn __asan_address_is_poisoned(address: *const usize) -> i32;
+        }
+        let is_poisoned = |block: NonNull<Block>| {
+            [0, 7].map(|word| {
+                __asan_address_is_poisoned(block.as_ptr().cast::<usize>().wrapping_add(word))
+            })
+        };
+        let (_cache, block) = (SmallCache::new(), allocate::<Block>());
+        // SAFETY: it was just allocated, and only its address is used afterwards.
+        unsafe { free(block) };
+        assert_eq!(is_poisoned(block), [1, 1]);
+        assert_eq!((allocate::<Block>(), is_poisoned(block)), (block, [0, 0]));
+        // SAFETY: it was allocated again.
+        unsafe { free(block) };
+    }
 
     #[test]
     fn a_cache_that_is_full_of_one_size_takes_another() {
