@@ -166,3 +166,30 @@ impl ReadyQueue {
         self.slots.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_slot_is_lost_or_claimed_twice_across_shrinks() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut queue, mut claimed) = (ReadyQueue::new(1), Vec::new());
+        for _ in 0..2000 {
+            let wanted = random.usize(..40);
+            while claimed.len() > wanted {
+                queue.release_slot(claimed.swap_remove(random.usize(..claimed.len())));
+            }
+            while claimed.len() < wanted {
+                let len = queue.slots.len().max(claimed.len() + 1);
+                let slot = queue.claim_slot();
+                assert!(!claimed.contains(&slot) && queue.slots.len() == len);
+                claimed.push(slot);
+            }
+            if random.bool() {
+                let len = queue.shrink(random.usize(..8));
+                assert!(claimed.iter().all(|&slot| (slot as usize) < len));
+            }
+        }
+    }
+}
