@@ -134,6 +134,7 @@ impl Scheduler<'_> {
 
     /// Gives some memory back if that is due, and returns when more will be.
     pub(super) fn trim(&mut self, now: Moment) -> Moment {
+        // 128 KiB is no burden, and only a burst needs more.
         self.remote_wakes.shrink_to(1 << 14);
         self.trimmer.step(self.carrier, &mut self.fibers, &mut self.timers, now)
     }
