@@ -139,9 +139,9 @@ pub(crate) fn take_left() -> Option<Sample> {
 pub(crate) fn own_trace(root: usize) -> Trace {
     let mut trace = Vec::new();
     if cfg!(feature = "backtrace") {
-        platform::walk_stack(|address, stack_pointer| {
-            trace.push(address);
-            trace.len() < MAX_FRAMES && !(root..root + 4096).contains(&stack_pointer)
+        platform::walk_stack(|frame| {
+            trace.push(frame.pc);
+            trace.len() < MAX_FRAMES && !(root..root + 4096).contains(&frame.sp)
         });
     }
     trace.into()

@@ -86,8 +86,8 @@ pub(crate) fn end_run(context: &Context) -> Changes {
 /// Reports what the running thread has restored so far.
 #[inline(always)]
 pub(crate) fn review(context: &Context) {
-    for undone in with_run(|run| run.review(context)).unwrap_or_default() {
-        report(context, &undone);
+    if let Some(undone) = with_run(|run| run.review(context)) {
+        undone.iter().for_each(|change| report(context, change));
     }
 }
 

@@ -33,14 +33,15 @@ pub(crate) fn prepare() {
 /// destructor ([`HoldCause::Callback`]).
 #[inline(always)]
 pub(crate) fn enclosing(context: &Context) -> Option<HoldCause> {
-    if !IS_NEEDED.load(Relaxed) {
-        return None;
+    if IS_NEEDED.load(Relaxed) {
+        std::hint::cold_path();
+        return frames::find_cause(context, true);
     }
-    frames::find_cause(context).or_else(|| context.levels().find_map(|it| it.run_inside.get()))
+    None
 }
 
 /// Like [`enclosing`], but it does not look beyond the running continuation.
 #[inline(always)]
 pub(crate) fn enclosing_on_this_stack(context: &Context) -> Option<HoldCause> {
-    if IS_NEEDED.load(Relaxed) { frames::find_cause(context) } else { None }
+    if IS_NEEDED.load(Relaxed) { frames::find_cause(context, false) } else { None }
 }

@@ -11,6 +11,7 @@ use std::ptr;
 
 use crate::platform::Bounds;
 use crate::platform::os::loaded::LoadedObject;
+use crate::platform::walk::Frame;
 
 /// # Safety
 ///
@@ -28,47 +29,56 @@ unsafe fn read_word(address: usize) -> usize {
     word
 }
 
-/// The part of a stack from a function that is running up to the stack's top.
+/// The part of a stack between a function that is running and the stack's top.
 #[derive(Clone, Copy)]
 pub(crate) struct LiveStack {
-    /// Where that function is in its code, and its stack pointer.
-    pub(crate) pc: usize,
-    pub(crate) sp: usize,
-    /// Equal to `sp` if the function is on some other stack, so that nothing can be read.
-    top: usize,
+    /// That function's frame.
+    pub(crate) innermost: Frame,
+    /// How many bytes can be read. It is zero if the function is on some other library's stack.
+    len: usize,
 }
 
 impl LiveStack {
-    /// `bounds` is that of the stack that the caller's context is running on. An OS thread's is empty.
+    /// `bounds` is that of the stack that the caller's context is running on, and is empty for an OS
+    /// thread's own. If the address `root` is on that stack, what lies above it is left out.
     #[inline(always)]
-    pub(crate) fn here(bounds: Bounds) -> Self {
+    pub(crate) fn here(bounds: Bounds, root: usize) -> Self {
         let bounds = if bounds.top == 0 { os_stack_bounds() } else { bounds.floor..bounds.top };
-        let (pc, sp): (usize, usize);
+        let (pc, sp, fp): (usize, usize, usize);
         // SAFETY: these only copy registers.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!("lea {}, [rip]", "mov {}, rsp", out(reg) pc, out(reg) sp, options(nomem, preserves_flags));
+            asm!(
+                "lea {}, [rip]", "mov {}, rsp", "mov {}, rbp",
+                out(reg) pc, out(reg) sp, out(reg) fp, options(nomem, preserves_flags),
+            );
             // Clobbering the link register makes the compiler save it on the stack first.
             #[cfg(target_arch = "aarch64")]
-            asm!("adr {}, .", "mov {}, sp", out(reg) pc, out(reg) sp, out("lr") _, options(nomem, preserves_flags));
+            asm!(
+                "adr {}, .", "mov {}, sp", "mov {}, x29",
+                out(reg) pc, out(reg) sp, out(reg) fp, out("lr") _, options(nomem, preserves_flags),
+            );
         }
-        Self { pc, sp, top: if bounds.start <= sp && sp < bounds.end { bounds.end } else { sp } }
+        let top = if sp < root && root < bounds.end { root } else { bounds.end };
+        let len = if bounds.start <= sp && sp < top { (top - sp) & !7 } else { 0 };
+        Self { innermost: Frame { pc, sp, fp }, len }
     }
 
-    /// The word at `address`, as a return address, if that is in this part of the stack.
+    /// The word at `address`, if that is in this part of the stack.
     #[inline(always)]
-    pub(crate) fn return_address_at(self, address: usize) -> Option<usize> {
-        if address < self.sp || address >= self.top & !7 {
+    pub(crate) fn word_at(&self, address: usize) -> Option<usize> {
+        if address.wrapping_sub(self.innermost.sp) >= self.len {
             return None;
         }
-        // SAFETY: the stack is mapped from its pointer to its top.
+        // SAFETY: a stack that is in use is mapped from its pointer to its top.
         let word = unsafe { read_word(address & !7) };
-        // AArch64 may keep a signature in the top bits.
+        // AArch64 may keep a signature in the top bits of a return address.
         Some(if cfg!(target_arch = "aarch64") { word & ((1 << 48) - 1) } else { word })
     }
 }
 
 /// The bounds of the calling OS thread's own stack, or an empty range.
+#[inline(never)]
 fn os_stack_bounds() -> Range<usize> {
     thread_local!(static BOUNDS: Range<usize> = ask_for_stack_bounds());
     BOUNDS.with(Range::clone)
