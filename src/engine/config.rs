@@ -100,10 +100,7 @@ impl Settings {
     /// Fills what is unset from the `LOOMLET_*` variables.
     pub(crate) fn or_environment(self) -> Result<Self, InvalidSetting> {
         let count = |name, text: &str| carriers(name, usize::from_str(text).map_err(|_| text));
-        let size = |name, text: &str| {
-            let bytes = parse_size::Config::new().with_binary().parse_size(text);
-            stack_size(name, bytes.map_or(0, |bytes| bytes as usize), text)
-        };
+        let size = |name, text: &str| stack_size(name, parse_bytes(text).unwrap_or(0), text);
         let trace = |name, text: &str| match &*text.to_ascii_lowercase() {
             "off" => Ok(TracePinned::Off),
             "short" => Ok(TracePinned::Short),
@@ -165,6 +162,20 @@ fn or_variable<T>(
         Err(VarError::NotUnicode(text)) => parse(name, &text.to_string_lossy()).map(Some),
         _ => Ok(None),
     }
+}
+
+/// Reads a size such as `262144`, `256k` or `1.5 MiB`. Every unit is a power of 1,024.
+fn parse_bytes(text: &str) -> Option<usize> {
+    let text = text.to_ascii_lowercase().replace([' ', '_'], "");
+    let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
+    let power = match &text[number.len()..] {
+        "" | "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 1,
+        "m" | "mb" | "mi" | "mib" => 2,
+        "g" | "gb" | "gi" | "gib" => 3,
+        _ => return None,
+    };
+    Some((f64::from_str(number).ok()? * 1024_f64.powi(power)).round() as usize)
 }
 
 fn carriers(name: &'static str, count: Result<usize, &str>) -> Result<usize, InvalidSetting> {

@@ -4,8 +4,6 @@ use std::fmt;
 use std::panic::Location;
 use std::time::Duration;
 
-use ref_cast::{RefCastCustom, ref_cast_custom};
-
 use super::subtask::Subtask;
 use super::supervisor::{self, Group};
 use crate::error::{Cancelled, Error};
@@ -14,13 +12,16 @@ use crate::error::{Cancelled, Error};
 ///
 /// `'scope` is the life of the scope, and `'env` that of all it may borrow, as in
 /// [`std::thread::Scope`].
-#[derive(RefCastCustom)]
 #[repr(transparent)]
 pub struct Scope<'scope, 'env: 'scope, E: 'env = Error>(Group<'scope, 'env, E>);
 
 impl<'scope, 'env, E> Scope<'scope, 'env, E> {
-    #[ref_cast_custom]
-    pub(super) fn new<'a>(group: &'a Group<'scope, 'env, E>) -> &'a Self;
+    #[inline]
+    #[expect(unsafe_code)]
+    pub(super) fn new<'a>(group: &'a Group<'scope, 'env, E>) -> &'a Self {
+        // SAFETY: `Scope` is a transparent wrapper around exactly this type.
+        unsafe { &*std::ptr::from_ref(group).cast() }
+    }
 
     /// Starts `f` on a new virtual thread, as a subtask.
     ///

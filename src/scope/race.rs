@@ -5,8 +5,6 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ref_cast::{RefCastCustom, ref_cast_custom};
-
 use super::policy::Policy;
 use super::subtask::{Subtask, SubtaskState};
 use super::supervisor::{self, Group, OnError, Options, Supervisor};
@@ -17,7 +15,6 @@ use crate::sync::Semaphore;
 
 /// An open scope whose subtasks all return `Result<T, E>` to its policy: the entrants of a race
 /// under [`ShutdownOnSuccess`](crate::ShutdownOnSuccess), or the subtasks of a custom [`Policy`].
-#[derive(RefCastCustom)]
 #[repr(transparent)]
 pub struct Race<'scope, 'env: 'scope, T: 'env, E: 'env = Error>(
     Group<'scope, 'env, E, Judge<'env, T, E>>,
@@ -71,8 +68,12 @@ pub(super) fn run<'env, P: Policy + 'env>(
 }
 
 impl<'scope, 'env, T, E> Race<'scope, 'env, T, E> {
-    #[ref_cast_custom]
-    fn new<'a>(group: &'a Group<'scope, 'env, E, Judge<'env, T, E>>) -> &'a Self;
+    #[inline]
+    #[expect(unsafe_code)]
+    fn new<'a>(group: &'a Group<'scope, 'env, E, Judge<'env, T, E>>) -> &'a Self {
+        // SAFETY: `Race` is a transparent wrapper around exactly this type.
+        unsafe { &*std::ptr::from_ref(group).cast() }
+    }
 
     /// Starts `f` as a subtask, as [`Scope::fork`](crate::Scope::fork) does. Its result goes to the
     /// policy; the handle can cancel it, or wait until that has happened.
