@@ -25,8 +25,9 @@ use crate::unhandled;
 /// keeps its carrier's OS thread for good. One that is still suspended when a plain OS thread ends
 /// is leaked too.
 ///
-/// On a plain OS thread, do not yield inside the `with` of a std [`thread_local!`]: the borrow could
-/// outlive that thread. [`per_thread!`](crate::per_thread) variables are safe there.
+/// Do not yield while a std [`thread_local!`] is borrowed or set by a guard: other code can change it
+/// meanwhile, and the borrow could outlive a plain OS thread. [`per_thread!`](crate::per_thread)
+/// variables are safe.
 ///
 /// ```
 /// use loomlet::continuation::{Continuation, Step};
