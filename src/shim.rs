@@ -1,6 +1,10 @@
 //! What protocols are built from, in one place so that a model checker can replace it. Each item
 //! has a twin in `shim/loom.rs`.
 
+use std::cell::Cell;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering, fence};
 pub(crate) use std::sync::{Mutex, MutexGuard};
 pub(crate) use std::thread::{LocalKey, Thread, current as current_thread, park, park_timeout};
@@ -13,13 +17,43 @@ pub(crate) const fn spin_micros(micros: u64) -> std::time::Duration {
     std::time::Duration::from_micros(micros)
 }
 
-/// A lock for a few instructions' worth of work. No user code, and no wait, happens under it.
+/// Waits for another OS thread to finish a few instructions. It spins, then yields, then sleeps,
+/// since that thread may have been preempted.
+pub(crate) struct Backoff(u32);
+
+impl Backoff {
+    #[inline]
+    pub(crate) const fn new() -> Self {
+        Self(0)
+    }
+
+    #[cold]
+    pub(crate) fn pause(&mut self) {
+        match self.0 {
+            0..=6 => (0..1 << self.0).for_each(|_| std::hint::spin_loop()),
+            7..100 => std::thread::yield_now(),
+            _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+        }
+        self.0 = self.0.saturating_add(1);
+    }
+}
+
+/// A lock for a few instructions' worth of work. It never covers a wait, user code, a walk, a sort,
+/// or a system call other than the allocator's.
 ///
 /// It spins because releasing it is then a plain store, which halves the cost of a short section.
-#[derive(Debug, Default)]
+/// It has no `Debug` of its data, as the writer would run under the lock.
+#[derive(Default)]
 pub(crate) struct SpinLock<T>(spin::mutex::SpinMutex<T>);
 
-pub(crate) type SpinLockGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
+// Nothing under the lock panics, so its data is never seen half changed.
+impl<T> UnwindSafe for SpinLock<T> {}
+impl<T> RefUnwindSafe for SpinLock<T> {}
+
+pub(crate) struct SpinLockGuard<'a, T> {
+    guard: spin::mutex::SpinMutexGuard<'a, T>,
+    _counted: Counted,
+}
 
 impl<T> SpinLock<T> {
     pub(crate) const fn new(value: T) -> Self {
@@ -28,6 +62,25 @@ impl<T> SpinLock<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> SpinLockGuard<'_, T> {
+        let guard = self.0.try_lock().unwrap_or_else(|| self.lock_contended());
+        SpinLockGuard { guard, _counted: Counted::new() }
+    }
+
+    /// For a lock that busy carriers take over and over. Pausing for 4 µs at a collision lets the
+    /// other take it many times in a row, while the cache line is its own. Without the pause, a
+    /// semaphore that two carriers contend for takes twice as long.
+    #[inline]
+    pub(crate) fn lock_patiently(&self) -> SpinLockGuard<'_, T> {
+        let guard = self.0.try_lock().unwrap_or_else(|| self.pause_and_lock());
+        SpinLockGuard { guard, _counted: Counted::new() }
+    }
+
+    #[cold]
+    fn pause_and_lock(&self) -> spin::mutex::SpinMutexGuard<'_, T> {
+        let collided = std::time::Instant::now();
+        while collided.elapsed() < std::time::Duration::from_micros(4) {
+            std::hint::spin_loop();
+        }
         self.0.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
@@ -41,34 +94,11 @@ impl<T> SpinLock<T> {
         self.0.get_mut()
     }
 
-    /// For a lock that busy carriers take over and over. Standing back at a collision lets the other
-    /// take it many times in a row, while the cache line is its own.
-    #[inline]
-    pub(crate) fn lock_patiently(&self) -> SpinLockGuard<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.stand_back_and_lock())
-    }
-
     #[cold]
-    fn stand_back_and_lock(&self) -> SpinLockGuard<'_, T> {
-        let collided = std::time::Instant::now();
-        while collided.elapsed() < std::time::Duration::from_micros(4) {
-            std::hint::spin_loop();
-        }
-        self.lock()
-    }
-
-    /// Spins, then yields, then sleeps: the holder may have been preempted.
-    #[cold]
-    fn lock_contended(&self) -> SpinLockGuard<'_, T> {
-        let backoff = crossbeam_utils::Backoff::new();
-        let mut attempts = 0_u32;
+    fn lock_contended(&self) -> spin::mutex::SpinMutexGuard<'_, T> {
+        let mut backoff = Backoff::new();
         loop {
-            attempts = attempts.saturating_add(1);
-            if attempts < 100 {
-                backoff.snooze();
-            } else {
-                std::thread::sleep(std::time::Duration::from_micros(50));
-            }
+            backoff.pause();
             if !self.0.is_locked()
                 && let Some(guard) = self.0.try_lock()
             {
@@ -76,4 +106,62 @@ impl<T> SpinLock<T> {
             }
         }
     }
+}
+
+impl<T> fmt::Debug for SpinLock<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SpinLock").finish_non_exhaustive()
+    }
+}
+
+impl<T> Deref for SpinLockGuard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for SpinLockGuard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}
+
+thread_local! {
+    /// How many spin locks this OS thread holds. Only debug builds count them.
+    static SPIN_LOCKS_HELD: Cell<u32> = const { Cell::new(0) };
+}
+
+/// One of the locks in `SPIN_LOCKS_HELD`.
+struct Counted;
+
+impl Counted {
+    #[inline(always)]
+    fn new() -> Self {
+        if cfg!(debug_assertions) {
+            SPIN_LOCKS_HELD.set(SPIN_LOCKS_HELD.get() + 1);
+        }
+        Self
+    }
+}
+
+#[cfg(debug_assertions)]
+impl Drop for Counted {
+    fn drop(&mut self) {
+        SPIN_LOCKS_HELD.set(SPIN_LOCKS_HELD.get() - 1);
+    }
+}
+
+/// In a debug build, panics if this OS thread holds a spin lock. `action` says what it is about to do.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn debug_assert_unlocked(action: &str) {
+    debug_assert!(
+        SPIN_LOCKS_HELD.get() == 0,
+        "one of loomlet's spin locks is held by a thread that is about to {action}; code that a \
+         `WaitList` runs under its lock must not do that"
+    );
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::error::{RecvError, SendError, TryRecvError, TrySendError};
 use super::operation::Operation;
 use super::shared::{Channel, finish_receive};
+use super::slot::Slot;
 use super::state::{Choice, Readiness, Side, Waiter};
-use crate::lowlevel::slot::Slot;
 use crate::lowlevel::waker;
 use crate::time::Ticker;
 

@@ -22,6 +22,7 @@ mod receiver;
 mod select;
 mod sender;
 mod shared;
+mod slot;
 mod state;
 mod stream;
 mod waiters;

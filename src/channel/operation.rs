@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::shared::{Channel, unlock_and_wake};
+use super::slot::Slot;
 use super::state::{Choice, Side, State, Waiter};
 use super::waiters::Position;
 use crate::error::Cancelled;
-use crate::lowlevel::slot::Slot;
 use crate::lowlevel::{WaitKind, wait_for};
 use crate::shim::SpinLockGuard;
 

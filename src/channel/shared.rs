@@ -1,7 +1,6 @@
 //! What the two ends of a channel have in common: a counted handle to its state.
 
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -46,10 +45,6 @@ pub(super) struct End<T> {
     pub(super) is_bounded: bool,
     side: Side,
 }
-
-// No user code runs while the state is being changed, so a panic cannot leave it broken.
-impl<T> UnwindSafe for End<T> {}
-impl<T> RefUnwindSafe for End<T> {}
 
 impl<T> End<T> {
     pub(super) fn pair(capacity: usize) -> (Self, Self) {

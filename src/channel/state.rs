@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::error::{TryRecvError, TrySendError};
+use super::slot::{Loan, Slot};
 use super::waiters::{Position, Waiters};
 use crate::lowlevel::WaitQueue;
-use crate::lowlevel::slot::{Loan, Slot};
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{AcqRel, Acquire};
 

@@ -66,12 +66,15 @@ pub(crate) use task::locals::{Inherit, Lookup};
 pub use task::park::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
 pub(crate) use task::park::{check, deadline, yield_now};
 pub(crate) use task::raw::{Cancellable, RawJoinHandle, Start, TaskRef};
+pub(crate) use task::read_locks::ReadLocks;
 pub use task::region::Region;
 pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;
+pub(crate) use task::stall_hook::{StallHook, stall_level, with_stall_hook};
 pub(crate) use task::thread_locals::changes as thread_local_changes;
 pub(crate) use task::wait_listener::{WaitListener, listen_to_waits};
 pub(crate) use time::clock::{Moment, instant_now, is_simulated};
+pub(crate) use wake::key::WakeKey;
 #[cfg(feature = "tokio")]
 pub(crate) use {
     carrier::async_runtime::{AsyncRuntime, TaskDriver},

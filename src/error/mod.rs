@@ -70,6 +70,9 @@ pub enum CancelReason {
     EmptyRace,
     /// The operating system would start no thread for a blocking call or a name lookup.
     NoOsThread,
+    /// The semaphore was [closed](crate::sync::Semaphore::close). Unlike a cancel, that affects only
+    /// the calls on that semaphore.
+    Closed,
 }
 
 impl CancelReason {
@@ -84,6 +87,7 @@ impl CancelReason {
             5 => Self::NoStack,
             6 => Self::EmptyRace,
             7 => Self::NoOsThread,
+            8 => Self::Closed,
             _ => return None,
         })
     }
@@ -100,6 +104,7 @@ impl fmt::Display for CancelReason {
                 "no stack could be mapped for the thread; run fewer threads at once, lower \
                  LOOMLET_STACK_SIZE, or raise the address-space or mapping limit"
             }
+            Self::Closed => "the semaphore is closed",
             Self::EmptyRace => "the race had no entrants; give it at least one",
             Self::NoOsThread => {
                 "no OS thread could be started for the call; raise the limit on threads, address \

@@ -73,6 +73,7 @@ impl Drop for Caught {
 /// broke is used unawares.
 #[inline(always)]
 pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
+    crate::shim::debug_assert_unlocked("call user code");
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)).inspect_err(|_| note_caught())
 }
 

@@ -1,18 +1,21 @@
 //! A count of work in flight that can be closed, and waited on until it has drained.
 
-use std::task::Waker;
-
 use crate::error::Cancelled;
-use crate::lowlevel::{WaitKind, WaitQueue, park, waker};
-use crate::shim::{SpinLock, SpinLockGuard};
+use crate::lowlevel::{Offer, Resource, WaitKind, WaitList};
 
-#[derive(Debug, Default)]
-pub(super) struct InFlight(SpinLock<State>);
+#[derive(Debug)]
+pub(super) struct InFlight(WaitList<Drained>);
 
-#[derive(Debug, Default)]
-struct State {
-    count: Count,
-    waiters: WaitQueue<Waker>,
+struct Drained;
+
+impl Resource for Drained {
+    type State = Count;
+    type Request = ();
+
+    #[inline]
+    fn offer(&self, count: &mut Count, _: &mut (), _: bool) -> Offer {
+        if count.is_drained() { Offer::Grant } else { Offer::Wait }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,53 +32,33 @@ impl Count {
 
 impl InFlight {
     pub(super) fn count(&self) -> Count {
-        self.0.lock().count
+        self.0.with_state(|count| *count)
     }
 
     /// Counts one in, if `admit` agrees.
     #[inline]
     pub(super) fn enter<E>(&self, admit: impl FnOnce(Count) -> Result<(), E>) -> Result<(), E> {
-        let mut state = self.0.lock();
-        admit(state.count).map(|()| state.count.in_flight += 1)
+        self.0.with_state(|count| admit(*count).map(|()| count.in_flight += 1))
     }
 
     #[inline]
     pub(super) fn leave(&self) {
-        let mut state = self.0.lock();
-        state.count.in_flight -= 1;
-        wake_if_drained(state);
+        self.0.update(|count| count.in_flight -= 1);
     }
 
     pub(super) fn close(&self) {
-        let mut state = self.0.lock();
-        state.count.is_closed = true;
-        wake_if_drained(state);
+        self.0.update(|count| count.is_closed = true);
     }
 
     /// Waits until it is closed and empty. If it is, this succeeds even in a cancelled region.
     pub(super) fn wait(&self) -> Result<(), Cancelled> {
-        let waker = waker();
-        loop {
-            let mut state = self.0.lock();
-            if state.count.is_drained() {
-                return Ok(());
-            }
-            let ticket = state.waiters.push(waker.clone());
-            drop(state);
-            let parked = park(WaitKind::Scope.wait());
-            self.0.lock().waiters.remove(ticket);
-            parked?;
-        }
+        let waited = self.0.acquire((), WaitKind::Scope.wait());
+        if self.count().is_drained() { Ok(()) } else { waited }
     }
 }
 
-#[inline]
-fn wake_if_drained(mut state: SpinLockGuard<'_, State>) {
-    if state.count.is_drained() {
-        let mut waiters = std::mem::take(&mut state.waiters);
-        drop(state);
-        while let Some((_, waiter)) = waiters.pop() {
-            waiter.wake();
-        }
+impl Default for InFlight {
+    fn default() -> Self {
+        Self(WaitList::new(Drained, Count::default()))
     }
 }

@@ -141,6 +141,21 @@ macro_rules! atomics {
 }
 atomics!(AtomicBool(bool), AtomicU8(u8), AtomicU64(u64), AtomicUsize(usize));
 
+pub(crate) struct Backoff;
+
+impl Backoff {
+    pub(crate) const fn new() -> Self {
+        Self
+    }
+
+    pub(crate) fn pause(&mut self) {
+        loom::thread::yield_now();
+    }
+}
+
+/// A model's threads share one OS thread, so its locks are not counted.
+pub(crate) fn debug_assert_unlocked(_: &str) {}
+
 pub(crate) struct SpinLock<T> {
     gate: Bound<Mutex<()>>,
     /// Taken only behind the gate, and so never contended.
@@ -181,9 +196,9 @@ impl<T: Default> Default for SpinLock<T> {
     }
 }
 
-impl<T: fmt::Debug> fmt::Debug for SpinLock<T> {
+impl<T> fmt::Debug for SpinLock<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.value.fmt(f)
+        f.write_str("SpinLock")
     }
 }
 

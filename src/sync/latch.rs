@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use super::signal::Signal;
 use crate::error::Cancelled;
-use crate::lowlevel::checkpoint;
+use crate::lowlevel::{Offer, Resource, WaitKind, WaitList, checkpoint};
 use crate::shim::AtomicUsize;
 use crate::shim::Ordering::{AcqRel, Acquire};
 
@@ -22,23 +21,33 @@ use crate::shim::Ordering::{AcqRel, Acquire};
 /// assert_eq!(WARM.count(), 0);
 /// # Ok::<(), loomlet::Cancelled>(())
 /// ```
-pub struct CountDownLatch {
-    count: AtomicUsize,
-    opened: Signal,
+pub struct CountDownLatch(WaitList<Count>);
+
+struct Count(AtomicUsize);
+
+impl Resource for Count {
+    type State = ();
+    type Request = ();
+
+    #[inline]
+    fn offer(&self, _: &mut (), _: &mut (), _: bool) -> Offer {
+        if self.0.load(Acquire) == 0 { Offer::Grant } else { Offer::Wait }
+    }
 }
 
 impl CountDownLatch {
     /// A latch that opens after `count` count-downs.
     pub const fn new(count: usize) -> Self {
-        Self { count: AtomicUsize::new(count), opened: Signal::new() }
+        Self(WaitList::new(Count(AtomicUsize::new(count)), ()))
     }
 
     /// Lowers the count, unless it is zero. Waiters see all that the caller did before this.
     #[inline]
     #[doc(alias = "countDown")]
     pub fn count_down(&self) {
-        if self.count.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)) == Ok(1) {
-            self.opened.tell_all();
+        if self.0.resource().0.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)) == Ok(1)
+        {
+            self.0.update(|()| ());
         }
     }
 
@@ -46,7 +55,7 @@ impl CountDownLatch {
     #[inline]
     #[doc(alias = "getCount")]
     pub fn count(&self) -> usize {
-        self.count.load(Acquire)
+        self.0.resource().0.load(Acquire)
     }
 
     /// Waits until the count is zero.
@@ -61,12 +70,7 @@ impl CountDownLatch {
         if self.count() == 0 {
             return Ok(());
         }
-        let ticket = self.opened.enlist();
-        if self.count() > 0 {
-            return self.opened.wait(ticket);
-        }
-        self.opened.leave(ticket);
-        Ok(())
+        self.0.acquire((), WaitKind::Condition.wait())
     }
 }
 

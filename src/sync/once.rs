@@ -1,5 +1,6 @@
 //! A value that is made once, by code that may wait.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -26,15 +27,15 @@ use crate::error::Cancelled;
 /// ```
 #[doc(alias("OnceLock", "StableValue", "LazyConstant"))]
 pub struct OnceCell<T> {
-    /// Set only under `turn`, and with a finished value, so it never blocks.
+    /// Set only under `lock`, and with a finished value, so it never blocks.
     value: OnceLock<T>,
-    turn: ReentrantMutex<()>,
+    lock: ReentrantMutex<()>,
 }
 
 impl<T> OnceCell<T> {
     /// An empty cell.
     pub const fn new() -> Self {
-        Self { value: OnceLock::new(), turn: ReentrantMutex::new(()) }
+        Self { value: OnceLock::new(), lock: ReentrantMutex::new(()) }
     }
 
     /// The value, if it has been made.
@@ -55,12 +56,8 @@ impl<T> OnceCell<T> {
     #[inline]
     #[track_caller]
     pub fn get_or_init(&self, init: impl FnOnce() -> T) -> &T {
-        if let Some(value) = self.get() {
-            return value;
-        }
-        self.refuse_recursion();
-        let _turn = self.turn.lock();
-        self.get().unwrap_or_else(|| self.fill(init()))
+        let Ok(value) = self.get_or_try_init_uncancellable(|| Ok::<_, Infallible>(init()));
+        value
     }
 
     /// Like [`get_or_init`](Self::get_or_init), for an initialiser that can fail.
@@ -82,8 +79,61 @@ impl<T> OnceCell<T> {
             return Ok(value);
         }
         self.refuse_recursion();
-        let _turn = self.turn.lock_cancellable()?;
+        let _guard = self.lock.lock_cancellable()?;
         self.get().map_or_else(|| Ok(self.fill(init()?)), Ok)
+    }
+
+    /// Like [`get_or_try_init`](Self::get_or_try_init), for any error type.
+    ///
+    /// # Cancellation
+    ///
+    /// The wait for another thread's initialiser ignores it. `init` itself is not shielded.
+    ///
+    /// # Panics
+    ///
+    /// If the cell's own initialiser calls it.
+    #[inline]
+    #[track_caller]
+    pub fn get_or_try_init_uncancellable<E>(
+        &self,
+        init: impl FnOnce() -> Result<T, E>,
+    ) -> Result<&T, E> {
+        if let Some(value) = self.get() {
+            return Ok(value);
+        }
+        self.refuse_recursion();
+        let _guard = self.lock.lock();
+        self.get().map_or_else(|| Ok(self.fill(init()?)), Ok)
+    }
+
+    /// Fills the cell with `value`. If another thread's initialiser is running, it waits for that.
+    ///
+    /// # Errors
+    ///
+    /// Gives `value` back if the cell is full.
+    ///
+    /// # Cancellation
+    ///
+    /// Ignored.
+    ///
+    /// # Panics
+    ///
+    /// If the cell's own initialiser calls it.
+    #[track_caller]
+    pub fn set(&self, value: T) -> Result<(), T> {
+        let mut value = Some(value);
+        self.get_or_init(|| value.take().expect("it is called once"));
+        value.map_or(Ok(()), Err)
+    }
+
+    /// The value to change, if it has been made.
+    pub fn get_mut(&mut self) -> Option<&mut T> {
+        self.value.get_mut()
+    }
+
+    /// Takes the value out, and leaves the cell empty.
+    pub fn take(&mut self) -> Option<T> {
+        self.value.take()
     }
 
     /// The value, if it has been made.
@@ -98,7 +148,7 @@ impl<T> OnceCell<T> {
     #[track_caller]
     fn refuse_recursion(&self) {
         assert!(
-            self.turn.hold_count() == 0,
+            self.lock.hold_count() == 0,
             "a OnceCell's initialiser asked for the value that it is making; break the cycle"
         );
     }
@@ -107,6 +157,12 @@ impl<T> OnceCell<T> {
 impl<T> Default for OnceCell<T> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<T> From<T> for OnceCell<T> {
+    fn from(value: T) -> Self {
+        Self { value: value.into(), lock: ReentrantMutex::new(()) }
     }
 }
 

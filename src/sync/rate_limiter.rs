@@ -1,20 +1,18 @@
 //! A token bucket.
 //!
-//! Callers that must wait pass a fair turnstile one at a time, and the one inside sleeps until the
-//! bucket has its tokens. Nothing is reserved ahead, so a caller that is cancelled wastes none.
+//! The first waiter sleeps until the bucket has its tokens. It then serves itself, and everyone behind
+//! it whose tokens are there too. Nothing is reserved ahead, so a caller that is cancelled wastes none.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::semaphore::Semaphore;
-use crate::engine::Moment;
 use crate::error::Cancelled;
-use crate::lowlevel::{WaitKind, checkpoint, park};
-use crate::shim::SpinLock;
-use crate::time::PerSimulation;
+use crate::lowlevel::{Offer, Resource, WaitKind, WaitList, checkpoint};
+use crate::time::{self, PerSimulation};
 
 /// Limits how often something is done. Tokens flow into a bucket at a steady rate, and each call
-/// takes some out. Waiters are served strictly in the order that they came.
+/// takes some out. Waiters are served in the order that they came, except that one whose carrier
+/// is stuck holds up nobody.
 ///
 /// ```
 /// use std::time::Duration;
@@ -29,20 +27,77 @@ use crate::time::PerSimulation;
 /// assert_eq!(took, Duration::from_secs(1)); // two at once, then one each 100 ms
 /// ```
 pub struct RateLimiter {
+    waiters: WaitList<Rate>,
+    simulated: PerSimulation<WaitList<Rate>>,
+    burst: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Rate {
     tokens: u32,
     period: Duration,
-    burst: u32,
-    turnstile: Semaphore,
-    bucket: SpinLock<Bucket>,
-    simulated: PerSimulation<Self>,
 }
 
 /// So that nothing is rounded, a token counts as `period` in nanoseconds, and each nanosecond adds
 /// `tokens`.
-#[derive(Clone, Copy)]
 struct Bucket {
+    /// How far it is from full.
     missing: u128,
-    at: Option<Moment>,
+    /// When that was last worked out.
+    at: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    count: u32,
+    burst: u32,
+}
+
+impl Resource for Rate {
+    type State = Bucket;
+    type Request = Request;
+
+    fn before_lock(&self) -> impl FnOnce(&mut Bucket) {
+        let now = time::now();
+        move |bucket| {
+            let before = bucket.at.unwrap_or(now);
+            let added = now.saturating_duration_since(before).as_nanos() * u128::from(self.tokens);
+            *bucket =
+                Bucket { missing: bucket.missing.saturating_sub(added), at: Some(before.max(now)) };
+        }
+    }
+
+    fn offer(&self, bucket: &mut Bucket, request: &mut Request, _: bool) -> Offer {
+        let pause = self.time_until(bucket, *request);
+        if !pause.is_zero() {
+            return Offer::Retry(pause);
+        }
+        bucket.missing += self.weigh(request.count);
+        Offer::Grant
+    }
+
+    fn revoke(&self, bucket: &mut Bucket, request: &mut Request) {
+        bucket.missing = bucket.missing.saturating_sub(self.weigh(request.count));
+    }
+}
+
+impl Rate {
+    const fn with_full_bucket(self) -> WaitList<Self> {
+        WaitList::new(self, Bucket { missing: 0, at: None })
+    }
+
+    fn time_until(&self, bucket: &Bucket, request: Request) -> Duration {
+        let missing = bucket.missing + self.weigh(request.count);
+        match missing.saturating_sub(self.weigh(request.burst)) {
+            0 => Duration::ZERO,
+            short => u64::try_from(short.div_ceil(self.tokens.into()))
+                .map_or(Duration::MAX, Duration::from_nanos),
+        }
+    }
+
+    fn weigh(&self, tokens: u32) -> u128 {
+        u128::from(tokens) * self.period.as_nanos()
+    }
 }
 
 impl RateLimiter {
@@ -55,15 +110,8 @@ impl RateLimiter {
     pub const fn new(tokens: u32, period: Duration) -> Self {
         assert!(tokens > 0, "a rate of 0 tokens would let nothing pass; use 1 or more");
         assert!(!period.is_zero(), "a rate needs a period that is longer than zero");
-        let bucket = SpinLock::new(Bucket { missing: 0, at: None });
-        Self {
-            tokens,
-            period,
-            burst: tokens,
-            turnstile: Semaphore::new(1),
-            bucket,
-            simulated: PerSimulation::new(),
-        }
+        let waiters = Rate { tokens, period }.with_full_bucket();
+        Self { waiters, simulated: PerSimulation::new(), burst: tokens }
     }
 
     /// Sets the size of the bucket: how many tokens can be taken at once after a quiet spell.
@@ -108,18 +156,7 @@ impl RateLimiter {
             self.burst
         );
         checkpoint()?;
-        self.on_own_clock(|limiter| limiter.wait_and_take(count))
-    }
-
-    fn wait_and_take(&self, count: u32) -> Result<(), Cancelled> {
-        if self.try_take(count) {
-            return Ok(());
-        }
-        let _turn = self.turnstile.acquire()?;
-        while let Err(due) = self.take(count) {
-            park(WaitKind::Permit.wait().until(due))?;
-        }
-        Ok(())
+        self.with(count, |waiters, request| waiters.acquire(request, WaitKind::Permit.wait()))
     }
 
     /// Takes a token if there is one and nobody is waiting.
@@ -132,54 +169,30 @@ impl RateLimiter {
     /// Takes `count` tokens if there are that many and nobody is waiting.
     #[must_use]
     pub fn try_acquire_many(&self, count: u32) -> bool {
-        self.on_own_clock(|limiter| limiter.try_take(count))
-    }
-
-    fn try_take(&self, count: u32) -> bool {
-        self.turnstile.available_permits() > 0 && self.take(count).is_ok()
+        self.with(count, WaitList::try_acquire)
     }
 
     /// How long until `count` tokens have come, if nobody else takes any. It suits a `Retry-After`
     /// header.
     pub fn time_until(&self, count: u32) -> Duration {
-        let (rate, token, now) = (u128::from(self.tokens), self.period.as_nanos(), Moment::now());
-        let bucket = self.on_own_clock(|limiter| *limiter.bucket.lock());
-        let refill = now.since(bucket.at.unwrap_or(now)).as_nanos() * rate;
-        let missing = bucket.missing.saturating_sub(refill) + u128::from(count) * token;
-        let short = missing.saturating_sub(u128::from(self.burst) * token);
-        u64::try_from(short.div_ceil(rate)).map_or(Duration::MAX, Duration::from_nanos)
+        self.with(count, |waiters, request| {
+            waiters.with_state(|bucket| waiters.resource().time_until(bucket, request))
+        })
     }
 
-    /// Each simulation has a limiter of its own, so that one in a `static` never mixes two clocks.
-    fn on_own_clock<R>(&self, f: impl FnOnce(&Self) -> R) -> R {
-        let new = || Self::new(self.tokens, self.period).with_burst(self.burst);
-        f(self.simulated.get_or_init(new).as_deref().unwrap_or(self))
-    }
-
-    /// Takes the tokens, or says when they will be there.
-    fn take(&self, count: u32) -> Result<(), Moment> {
-        let (rate, token, now) = (u128::from(self.tokens), self.period.as_nanos(), Moment::now());
-        let mut bucket = self.bucket.lock();
-        let now = bucket.at.map_or(now, |at| at.max(now));
-        let elapsed = now.since(bucket.at.replace(now).unwrap_or(now));
-        bucket.missing = bucket.missing.saturating_sub(elapsed.as_nanos() * rate);
-        let missing = bucket.missing + u128::from(count) * token;
-        match missing.saturating_sub(u128::from(self.burst) * token) {
-            0 => {
-                bucket.missing = missing;
-                Ok(())
-            }
-            short => Err(u64::try_from(short.div_ceil(rate))
-                .map_or(Moment::NEVER, |nanos| now + Duration::from_nanos(nanos))),
-        }
+    /// Each simulation has a bucket of its own, so that a limiter in a `static` never mixes two clocks.
+    #[inline]
+    fn with<R>(&self, count: u32, f: impl FnOnce(&WaitList<Rate>, Request) -> R) -> R {
+        let simulated = self.simulated.get_or_init(|| self.waiters.resource().with_full_bucket());
+        f(simulated.as_deref().unwrap_or(&self.waiters), Request { count, burst: self.burst })
     }
 }
 
 impl fmt::Debug for RateLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RateLimiter")
-            .field("tokens", &self.tokens)
-            .field("period", &self.period)
+            .field("tokens", &self.waiters.resource().tokens)
+            .field("period", &self.waiters.resource().period)
             .field("burst", &self.burst)
             .finish_non_exhaustive()
     }

@@ -1,4 +1,4 @@
-//! The protocol behind every lock: one word, and a line of waiters.
+//! The protocol behind every lock: one word, and a list of waiters.
 //!
 //! Handing a lock to a parked thread leaves it idle until that thread runs, and all others queue up
 //! meanwhile. So a release frees the lock and only wakes the longest waiter, and a running thread
@@ -8,18 +8,16 @@
 //! # Invariants
 //!
 //! 1. The word is the sum of the holders' [`Claim`]s, plus `QUEUED`.
-//! 2. `QUEUED` changes only under the line's lock. While it is set no newcomer gets in, and the
-//!    release that frees the lock visits the line.
+//! 2. `QUEUED` changes only under the list's lock. While it is set no newcomer gets in, and the
+//!    release that frees the lock serves the list.
 //! 3. If anyone waits, `QUEUED` is set, or the longest waiter has been woken and will set it.
 
-use std::task::Waker;
+use std::time::Duration;
 
-use crate::error::Cancelled;
-use crate::lowlevel::{
-    Ticket, WaitKind, WaitQueue, checkpoint, checkpoint_shielded, park, park_shielded, waker,
-};
+use crate::error::{Cancelled, never_unwinding};
+use crate::lowlevel::{Offer, Resource, WaitKind, WaitList, checkpoint, checkpoint_shielded};
+use crate::shim::AtomicU64;
 use crate::shim::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::shim::{AtomicU64, SpinLock, SpinLockGuard};
 use crate::thread::current_id;
 
 const QUEUED: u64 = 1;
@@ -34,7 +32,7 @@ const READERS: u64 = (1 << READER_SHIFT) - READER;
 
 /// What one holder adds to the word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim(u64);
+pub(super) struct Claim(u64);
 
 impl Claim {
     #[inline]
@@ -61,36 +59,77 @@ impl Claim {
 }
 
 /// The state of a lock, without its data.
-#[derive(Debug)]
-pub struct RawLock {
-    word: AtomicU64,
-    /// The last ticket that was handed the lock.
-    served: AtomicU64,
-    line: SpinLock<WaitQueue<Waiter>>,
-}
+pub(super) struct RawLock(WaitList<Word>);
 
-#[derive(Debug)]
-struct Waiter {
+struct Word(AtomicU64);
+
+#[derive(Clone, Copy)]
+struct Request {
     claim: Claim,
-    waker: Waker,
+    was_woken: bool,
     is_overtaken: bool,
 }
 
-type Line<'a> = SpinLockGuard<'a, WaitQueue<Waiter>>;
+impl Resource for Word {
+    type State = ();
+    type Request = Request;
+
+    #[inline]
+    fn offer(&self, _: &mut (), request: &mut Request, is_running: bool) -> Offer {
+        request.is_overtaken |= is_running && request.was_woken;
+        if !is_running && !request.is_overtaken && self.0.load(Relaxed) & !QUEUED == 0 {
+            request.was_woken = true;
+            self.0.fetch_and(!QUEUED, Relaxed);
+            return Offer::Retry(Duration::ZERO);
+        }
+        let claim = request.claim;
+        let before = self
+            .0
+            .fetch_update(AcqRel, Acquire, |word| Some(claim.join(word).unwrap_or(word | QUEUED)));
+        if before.is_ok_and(|word| claim.join(word).is_some()) { Offer::Grant } else { Offer::Wait }
+    }
+
+    fn revoke(&self, _: &mut (), request: &mut Request) {
+        request.is_overtaken = true;
+        self.0.fetch_sub(request.claim.0, Release);
+    }
+
+    #[inline]
+    fn on_empty(&self, _: &mut ()) {
+        if self.0.load(Relaxed) & QUEUED != 0 {
+            self.0.fetch_and(!QUEUED, Relaxed);
+        }
+    }
+}
+
+impl Request {
+    fn new(claim: Claim) -> Self {
+        Self { claim, was_woken: false, is_overtaken: false }
+    }
+}
 
 impl RawLock {
     pub(super) const fn new() -> Self {
-        let line = SpinLock::new(WaitQueue::new());
-        Self { word: AtomicU64::new(0), served: AtomicU64::new(0), line }
+        Self(WaitList::new(Word(AtomicU64::new(0)), ()))
+    }
+
+    #[inline]
+    fn word(&self) -> &AtomicU64 {
+        &self.0.resource().0
     }
 
     #[inline]
     pub(super) fn try_acquire(&self, claim: Claim) -> bool {
         if !claim.is_shared() {
-            return self.word.compare_exchange(0, claim.0, Acquire, Relaxed).is_ok();
+            return self.word().compare_exchange(0, claim.0, Acquire, Relaxed).is_ok();
         }
         let join = |word| claim.join(word).filter(|_| word & QUEUED == 0);
-        self.word.fetch_update(Acquire, Relaxed, join).is_ok()
+        self.word().fetch_update(Acquire, Relaxed, join).is_ok()
+    }
+
+    /// Takes a claim if the holders allow it, ahead of any waiters.
+    pub(super) fn try_acquire_unfairly(&self, claim: Claim) -> bool {
+        self.word().fetch_update(Acquire, Relaxed, |word| claim.join(word)).is_ok()
     }
 
     #[inline]
@@ -109,132 +148,78 @@ impl RawLock {
         if self.try_acquire(claim) { Ok(()) } else { self.wait(claim, true) }
     }
 
+    /// Takes back a claim whose guard still exists. If this unwound, the guard would give access
+    /// without the lock, so what would be a panic ends the process.
+    pub(super) fn reacquire(&self, claim: Claim) {
+        if !self.try_acquire(claim) {
+            never_unwinding(|| {
+                self.refuse_to_wait_for_self(claim);
+                let holder = || self.holder();
+                let wait = WaitKind::Lock.wait().on_thread(&holder).never_panicking();
+                self.0.acquire_shielded(Request::new(claim), wait).expect("a lock never refuses");
+            });
+        }
+    }
+
+    /// Waits for a claim, after [`try_acquire`](Self::try_acquire) has failed.
+    #[cold]
+    #[track_caller]
+    pub(super) fn wait(&self, claim: Claim, is_cancellable: bool) -> Result<(), Cancelled> {
+        self.refuse_to_wait_for_self(claim);
+        let holder = || self.holder();
+        let wait = WaitKind::Lock.wait().on_thread(&holder);
+        if is_cancellable {
+            self.0.acquire(Request::new(claim), wait)
+        } else {
+            self.0.acquire_shielded(Request::new(claim), wait)
+        }
+    }
+
+    #[track_caller]
+    fn refuse_to_wait_for_self(&self, claim: Claim) {
+        let is_only_reader = !claim.is_shared() && self.is_held_by(Claim::shared());
+        assert!(
+            !self.is_held_by(Claim::exclusive()) && !is_only_reader,
+            "this thread already holds the lock, and would wait for itself for ever; drop the first guard, or use a ReentrantMutex"
+        );
+    }
+
     /// Gives up a claim that was acquired.
     #[inline]
     pub(super) fn release(&self, claim: Claim) {
-        if self.word.fetch_sub(claim.0, Release).wrapping_sub(claim.0) == QUEUED {
-            self.visit_line();
+        if self.word().fetch_sub(claim.0, Release).wrapping_sub(claim.0) == QUEUED {
+            self.serve();
         }
+    }
+
+    /// Swaps an exclusive claim that was acquired for a shared one, with no writer in between.
+    pub(super) fn downgrade(&self, exclusive: Claim, shared: Claim) {
+        if self.word().fetch_add(shared.0.wrapping_sub(exclusive.0), Release) & QUEUED != 0 {
+            self.serve();
+        }
+    }
+
+    #[cold]
+    fn serve(&self) {
+        self.0.update(|()| ());
     }
 
     /// Whether `claim` is the only one held.
     #[inline]
     pub(super) fn is_held_by(&self, claim: Claim) -> bool {
-        self.word.load(Relaxed) & !QUEUED == claim.0
+        self.word().load(Relaxed) & !QUEUED == claim.0
     }
 
     pub(super) fn is_held(&self) -> bool {
-        self.word.load(Relaxed) & !QUEUED != 0
-    }
-
-    pub(super) fn is_held_exclusively(&self) -> bool {
-        self.word.load(Relaxed) & EXCLUSIVE != 0
+        self.word().load(Relaxed) & !QUEUED != 0
     }
 
     /// The id of the only holder, or zero.
     fn holder(&self) -> u64 {
-        match self.word.load(Relaxed) {
+        match self.word().load(Relaxed) {
             word if word & EXCLUSIVE != 0 => word >> HOLDER_SHIFT,
             word if word & READERS == READER => word >> READER_SHIFT,
             _ => 0,
         }
-    }
-
-    #[cold]
-    #[track_caller]
-    fn wait(&self, claim: Claim, is_cancellable: bool) -> Result<(), Cancelled> {
-        assert!(
-            !self.is_held_by(Claim::exclusive()),
-            "this thread already holds the lock, and would wait for itself for ever; drop the first guard, or use a ReentrantMutex"
-        );
-        assert!(
-            claim.is_shared() || !self.is_held_by(Claim::shared()),
-            "this thread holds a read guard, so its write would wait for ever; drop the read guard first"
-        );
-        let waiter = Waiter { claim, waker: waker(), is_overtaken: false };
-        let mut line = self.line.lock();
-        // With `QUEUED` set the line is being looked after, and this waits its turn.
-        if self.word.load(Relaxed) & QUEUED == 0 && self.join_or_queue(claim) {
-            return Ok(());
-        }
-        let ticket = line.push(waiter);
-        drop(line);
-
-        let holder = || self.holder();
-        let wait = WaitKind::Lock.wait().on_thread(&holder);
-        loop {
-            if !is_cancellable {
-                park_shielded(wait);
-            } else if let Err(cancelled) = park(wait) {
-                return self.withdraw(ticket, cancelled);
-            }
-            if !self.is_served(ticket) {
-                self.insist(ticket, claim);
-            }
-            if self.is_served(ticket) {
-                return Ok(());
-            }
-        }
-    }
-
-    fn is_served(&self, ticket: Ticket) -> bool {
-        self.served.load(Acquire) >= ticket.0
-    }
-
-    /// A woken waiter that is first in line takes the lock, or else has the next release hand it over.
-    fn insist(&self, ticket: Ticket, claim: Claim) {
-        let mut line = self.line.lock();
-        if line.front().is_some_and(|first| first.claim == claim)
-            && let Some(waiter) = line.get_mut(ticket)
-        {
-            waiter.is_overtaken = true;
-            self.serve(line, Some(ticket));
-        }
-    }
-
-    fn withdraw(&self, ticket: Ticket, cancelled: Cancelled) -> Result<(), Cancelled> {
-        let mut line = self.line.lock();
-        if line.remove(ticket).is_none() {
-            return Ok(());
-        }
-        self.serve(line, None);
-        Err(cancelled)
-    }
-
-    #[cold]
-    fn visit_line(&self) {
-        let line = self.line.lock();
-        let Some(first) = line.front().filter(|first| !first.is_overtaken) else {
-            return self.serve(line, None);
-        };
-        let waker = first.waker.clone();
-        self.word.fetch_and(!QUEUED, Relaxed);
-        drop(line);
-        waker.wake();
-    }
-
-    /// Hands the lock to as many of the longest waiters as can hold it. `awake` needs no waking.
-    fn serve(&self, mut line: Line<'_>, awake: Option<Ticket>) {
-        let (mut first, mut others) = (None, Vec::new());
-        while line.front().is_some_and(|next| self.join_or_queue(next.claim))
-            && let Some((ticket, waiter)) = line.pop()
-        {
-            self.served.store(ticket.0, Release);
-            if Some(ticket) != awake {
-                others.extend(first.replace(waiter.waker));
-            }
-        }
-        if line.is_empty() && self.word.load(Relaxed) & QUEUED != 0 {
-            self.word.fetch_and(!QUEUED, Relaxed);
-        }
-        drop(line);
-        others.into_iter().chain(first).for_each(Waker::wake);
-    }
-
-    /// Adds `claim` if the holders allow it, and otherwise sets `QUEUED`. The line is locked.
-    fn join_or_queue(&self, claim: Claim) -> bool {
-        let update = |word| Some(claim.join(word).unwrap_or(word | QUEUED));
-        let (Ok(before) | Err(before)) = self.word.fetch_update(AcqRel, Acquire, update);
-        claim.join(before).is_some()
     }
 }

@@ -5,8 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use lock_api::GuardNoSend;
-
+use super::guard::{NotSend, format_as_data, unlocking};
 use super::raw_lock::{Claim, RawLock};
 use crate::error::Cancelled;
 use crate::lowlevel::{checkpoint, checkpoint_shielded};
@@ -32,7 +31,7 @@ pub struct ReentrantMutex<T: ?Sized> {
     value: T,
 }
 
-// SAFETY: only the holder reaches the value, through guards that stay on its OS thread. `unlocked`
+// SAFETY: only the holder reaches the value, through guards that stay on its OS thread. `unlocking`
 // lets another thread in while guards exist, and so asks for `T: Sync`.
 unsafe impl<T: ?Sized + Send> Sync for ReentrantMutex<T> {}
 
@@ -133,18 +132,24 @@ impl<T: ?Sized + fmt::Debug> fmt::Debug for ReentrantMutex<T> {
 pub struct ReentrantMutexGuard<'a, T: ?Sized> {
     mutex: &'a ReentrantMutex<T>,
     claim: Claim,
-    _access: PhantomData<(&'a T, GuardNoSend)>,
+    _access: PhantomData<(&'a T, NotSend)>,
 }
 
 impl<T: ?Sized + Sync> ReentrantMutexGuard<'_, T> {
-    /// Gives up all the holder's holds while `f`, which does not panic, runs.
-    pub(super) fn unlocked<R>(&mut self, f: impl FnOnce() -> R) -> R {
-        let holds = self.mutex.holds.swap(0, Relaxed);
-        self.mutex.raw.release(self.claim);
-        let result = f();
-        self.mutex.raw.acquire(self.claim);
-        self.mutex.holds.store(holds, Relaxed);
-        result
+    /// Calls `f` with a function that gives up all the holder's holds. If `f` calls that, this takes
+    /// them back when `f` ends.
+    pub(super) fn unlocking<R>(&mut self, f: impl FnOnce(&mut dyn FnMut()) -> R) -> R {
+        let ReentrantMutex { raw, holds, .. } = self.mutex;
+        let count = holds.load(Relaxed);
+        let unlock = || {
+            holds.store(0, Relaxed);
+            raw.release(self.claim);
+        };
+        let relock = || {
+            raw.reacquire(self.claim);
+            holds.store(count, Relaxed);
+        };
+        unlocking(unlock, relock, f)
     }
 }
 
@@ -167,8 +172,4 @@ impl<T: ?Sized> Drop for ReentrantMutexGuard<'_, T> {
     }
 }
 
-impl<T: ?Sized + fmt::Debug> fmt::Debug for ReentrantMutexGuard<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (**self).fmt(f)
-    }
-}
+format_as_data!(ReentrantMutexGuard);

@@ -1,24 +1,14 @@
 //! A fair counting semaphore.
-//!
-//! Whoever frees permits hands them to the longest waiters and takes those out of the line, under
-//! the lock. A cancelled waiter takes the same lock: if it is still in line it has nothing, and
-//! otherwise it has its permits and reports success. So no permit is lost.
 
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::task::Waker;
 
-use crate::error::Cancelled;
-use crate::lowlevel::{Ticket, WaitKind, WaitQueue, checkpoint, park, waker};
-use crate::shim::Ordering::{Acquire, Release};
-use crate::shim::{AtomicU64, SpinLock, SpinLockGuard};
+use crate::error::{CancelReason, Cancelled};
+use crate::lowlevel::{Offer, Resource, WaitKind, WaitList, checkpoint};
 
-/// How many waiters are served before the lock is let go and they are woken.
-const BATCH: usize = 32;
-
-/// Limits how many threads do something at once. Waiters are served strictly in the order that they
-/// came, and there may be any number of them.
+/// Limits how many threads do something at once. Waiters are served in the order that they came,
+/// except that one whose carrier is stuck holds up nobody. There may be any number of them.
 ///
 /// ```
 /// use loomlet::{Cancelled, sync::Semaphore};
@@ -32,23 +22,38 @@ const BATCH: usize = 32;
 /// }
 /// # call().unwrap();
 /// ```
-pub struct Semaphore {
-    state: SpinLock<State>,
-    /// The last ticket served, so that a woken waiter need not take the lock.
-    served: AtomicU64,
-}
+pub struct Semaphore(WaitList<Permits>);
+
+struct Permits;
 
 struct State {
     /// Negative after shrinking by more than was free.
     free: isize,
     /// Free and held permits together.
     total: isize,
-    line: WaitQueue<Waiter>,
+    is_closed: bool,
 }
 
-struct Waiter {
-    wanted: isize,
-    waker: Waker,
+impl Resource for Permits {
+    type State = State;
+    /// The number of permits.
+    type Request = isize;
+
+    #[inline]
+    fn offer(&self, state: &mut State, wanted: &mut isize, _: bool) -> Offer {
+        if state.is_closed {
+            Offer::Refuse(CancelReason::Closed.into())
+        } else if state.free < *wanted {
+            Offer::Wait
+        } else {
+            state.free -= *wanted;
+            Offer::Grant
+        }
+    }
+
+    fn revoke(&self, state: &mut State, granted: &mut isize) {
+        state.free += *granted;
+    }
 }
 
 impl Semaphore {
@@ -63,13 +68,14 @@ impl Semaphore {
     #[track_caller]
     pub const fn new(permits: usize) -> Self {
         let total = countable(permits);
-        Self {
-            state: SpinLock::new(State { free: total, total, line: WaitQueue::new() }),
-            served: AtomicU64::new(0),
-        }
+        Self(WaitList::new(Permits, State { free: total, total, is_closed: false }))
     }
 
     /// Waits for a permit.
+    ///
+    /// # Errors
+    ///
+    /// With [`CancelReason::Closed`] if the semaphore is [closed](Self::close).
     ///
     /// # Cancellation
     ///
@@ -95,13 +101,7 @@ impl Semaphore {
     pub fn acquire_many(&self, count: usize) -> Result<Permit<'_>, Cancelled> {
         let wanted = countable(count);
         checkpoint()?;
-        let waker = waker();
-        let mut state = self.state.lock_patiently();
-        if !state.take(wanted) {
-            let ticket = state.line.push(Waiter { wanted, waker });
-            drop(state);
-            self.wait(ticket)?;
-        }
+        self.0.acquire(wanted, WaitKind::Permit.wait())?;
         Ok(Permit { semaphore: self, count: wanted })
     }
 
@@ -136,13 +136,36 @@ impl Semaphore {
     #[inline]
     pub fn try_acquire_many(&self, count: usize) -> Option<Permit<'_>> {
         let count = isize::try_from(count).ok()?;
-        let taken = self.state.lock().take(count);
-        taken.then(|| Permit { semaphore: self, count })
+        self.0.try_acquire(count).then(|| Permit { semaphore: self, count })
     }
 
     /// Like [`try_acquire`](Self::try_acquire), for an owned permit.
     pub fn try_acquire_owned(self: &Arc<Self>) -> Option<OwnedPermit> {
-        self.try_acquire().map(|permit| self.own(permit))
+        self.try_acquire_many_owned(1)
+    }
+
+    /// Like [`try_acquire_many`](Self::try_acquire_many), for an owned permit.
+    pub fn try_acquire_many_owned(self: &Arc<Self>, count: usize) -> Option<OwnedPermit> {
+        self.try_acquire_many(count).map(|permit| self.own(permit))
+    }
+
+    /// Refuses every waiter, now and from now on: `acquire` fails with [`CancelReason::Closed`], and
+    /// `try_acquire` gives `None`. Permits that are held stay valid.
+    ///
+    /// ```
+    /// use loomlet::{CancelReason, sync::Semaphore};
+    ///
+    /// let intake = Semaphore::new(8);
+    /// intake.close();
+    /// assert_eq!(intake.acquire().unwrap_err().reason(), CancelReason::Closed);
+    /// ```
+    pub fn close(&self) {
+        self.0.update(|state| state.is_closed = true);
+    }
+
+    /// Whether it has been [closed](Self::close).
+    pub fn is_closed(&self) -> bool {
+        self.0.with_state(|state| state.is_closed)
     }
 
     /// Adds permits, and serves the waiters that they suffice for.
@@ -171,102 +194,48 @@ impl Semaphore {
     /// Removes all the permits that are free, and says how many that was.
     #[doc(alias = "drainPermits")]
     pub fn drain_permits(&self) -> usize {
-        let mut state = self.state.lock();
-        let free = state.free.max(0);
-        state.free -= free;
-        state.total -= free;
-        free.cast_unsigned()
+        self.0.with_state(|state| {
+            let free = state.free.max(0);
+            state.free -= free;
+            state.total -= free;
+            free.cast_unsigned()
+        })
     }
 
     /// How many permits are free.
     #[doc(alias = "availablePermits")]
     pub fn available_permits(&self) -> usize {
-        self.state.lock().free.max(0).cast_unsigned()
+        self.0.with_state(|state| state.free.max(0).cast_unsigned())
     }
 
     /// How many threads are waiting.
     #[doc(alias("getQueueLength", "hasQueuedThreads"))]
     pub fn queue_length(&self) -> usize {
-        self.state.lock().line.len()
-    }
-
-    #[inline]
-    fn wait(&self, ticket: Ticket) -> Result<(), Cancelled> {
-        loop {
-            if let Err(cancelled) = park(WaitKind::Permit.wait()) {
-                return self.withdraw(ticket, cancelled);
-            }
-            if self.served.load(Acquire) >= ticket.0 {
-                return Ok(());
-            }
-        }
-    }
-
-    #[cold]
-    fn withdraw(&self, ticket: Ticket, cancelled: Cancelled) -> Result<(), Cancelled> {
-        let mut state = self.state.lock();
-        if state.line.remove(ticket).is_none() {
-            return Ok(());
-        }
-        self.serve(state);
-        Err(cancelled)
+        self.0.queue_length()
     }
 
     #[track_caller]
     fn resize(&self, change: isize) {
-        let mut state = self.state.lock();
-        let (total, free) = (state.total + change, state.free + change);
-        if total.max(-free) > Self::MAX_PERMITS.cast_signed() {
-            drop(state);
+        let fits = self.0.update(|state| {
+            let (total, free) = (state.total + change, state.free + change);
+            let fits = total.max(-free) <= Self::MAX_PERMITS.cast_signed();
+            if fits {
+                (state.total, state.free) = (total, free);
+            }
+            fits
+        });
+        if !fits {
             too_many();
         }
-        (state.total, state.free) = (total, free);
-        self.serve(state);
     }
 
     #[inline]
     fn release(&self, count: isize) {
-        let mut state = self.state.lock_patiently();
-        state.free += count;
-        self.serve(state);
-    }
-
-    /// Hands out what is free. Waking happens outside the lock.
-    #[inline]
-    fn serve(&self, mut state: SpinLockGuard<'_, State>) {
-        let Some(first) = self.serve_one(&mut state) else { return };
-        if state.can_serve() {
-            return self.serve_many(state, first);
-        }
-        drop(state);
-        first.wake();
-    }
-
-    #[cold]
-    fn serve_many<'a>(&'a self, mut state: SpinLockGuard<'a, State>, first: Waker) {
-        let mut served = vec![first];
-        loop {
-            served.extend(std::iter::from_fn(|| self.serve_one(&mut state)).take(BATCH));
-            let is_done = !state.can_serve();
-            drop(state);
-            served.drain(..).for_each(Waker::wake);
-            if is_done {
-                return;
-            }
-            state = self.state.lock();
-        }
-    }
-
-    #[inline]
-    fn serve_one(&self, state: &mut State) -> Option<Waker> {
-        let (ticket, waiter) = state.can_serve().then(|| state.line.pop())??;
-        state.free -= waiter.wanted;
-        self.served.store(ticket.0, Release);
-        Some(waiter.waker)
+        self.0.update(|state| state.free += count);
     }
 
     fn forget(&self, count: isize) {
-        self.state.lock().total -= count;
+        self.0.with_state(|state| state.total -= count);
     }
 
     fn own(self: &Arc<Self>, permit: Permit<'_>) -> OwnedPermit {
@@ -274,18 +243,19 @@ impl Semaphore {
     }
 }
 
-impl State {
-    #[inline]
-    fn take(&mut self, wanted: isize) -> bool {
-        let can = self.line.is_empty() && self.free >= wanted;
-        self.free -= if can { wanted } else { 0 };
-        can
-    }
+/// Takes `wanted` out of a guard's `count`, if that holds enough.
+fn split(count: &mut isize, wanted: usize) -> Option<isize> {
+    let wanted = isize::try_from(wanted).ok().filter(|wanted| wanted <= count)?;
+    *count -= wanted;
+    Some(wanted)
+}
 
-    #[inline]
-    fn can_serve(&self) -> bool {
-        self.line.front().is_some_and(|waiter| waiter.wanted <= self.free)
-    }
+#[track_caller]
+fn assert_same(ours: &Semaphore, theirs: &Semaphore) {
+    assert!(
+        std::ptr::eq(ours, theirs),
+        "these permits are from different semaphores, so they cannot be merged; keep both guards"
+    );
 }
 
 #[inline]
@@ -325,9 +295,18 @@ impl Permit<'_> {
 
     /// Moves `count` of its permits to a guard of their own, if it holds that many.
     pub fn split(&mut self, count: usize) -> Option<Self> {
-        let count = isize::try_from(count).ok().filter(|count| *count <= self.count)?;
-        self.count -= count;
-        Some(Self { semaphore: self.semaphore, count })
+        Some(Self { semaphore: self.semaphore, count: split(&mut self.count, count)? })
+    }
+
+    /// Takes over the permits of `other`.
+    ///
+    /// # Panics
+    ///
+    /// If they are from another semaphore.
+    #[track_caller]
+    pub fn merge(&mut self, other: Self) {
+        assert_same(self.semaphore, other.semaphore);
+        self.count += ManuallyDrop::new(other).count;
     }
 
     /// Removes the permits from the semaphore for good.
@@ -357,6 +336,28 @@ impl OwnedPermit {
     /// How many permits this holds.
     pub fn count(&self) -> usize {
         self.count.cast_unsigned()
+    }
+
+    /// The semaphore that the permits are from.
+    pub fn semaphore(&self) -> &Arc<Semaphore> {
+        &self.semaphore
+    }
+
+    /// Moves `count` of its permits to a guard of their own, if it holds that many.
+    pub fn split(&mut self, count: usize) -> Option<Self> {
+        let count = split(&mut self.count, count)?;
+        Some(Self { semaphore: self.semaphore.clone(), count })
+    }
+
+    /// Takes over the permits of `other`.
+    ///
+    /// # Panics
+    ///
+    /// If they are from another semaphore.
+    #[track_caller]
+    pub fn merge(&mut self, mut other: Self) {
+        assert_same(&self.semaphore, &other.semaphore);
+        self.count += std::mem::take(&mut other.count);
     }
 
     /// Removes the permits from the semaphore for good.

@@ -22,6 +22,7 @@ mod held_waits;
 #[cfg(feature = "tokio")]
 mod hosted_tokio;
 mod hosts;
+mod lock_guards;
 mod locks;
 mod never_switches;
 #[cfg(feature = "backtrace")]
@@ -48,6 +49,7 @@ mod soundness;
 mod spans;
 mod stacks;
 mod stalls;
+mod stuck_waiters;
 #[cfg(target_os = "linux")]
 mod thread_locals;
 mod threads;

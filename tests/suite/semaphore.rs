@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use loomlet::sync::{OwnedPermit, Semaphore};
-use loomlet::{Cancelled, JoinHandle, scope, sleep, spawn, timeout, yield_now};
+use loomlet::{CancelReason, Cancelled, JoinHandle, scope, sleep, spawn, timeout, yield_now};
 
 use crate::common::*;
 
-/// A thread that has asked for `count` permits, and has them or is in line.
+/// A thread that has asked for `count` permits, and has them or is queued.
 fn ask(semaphore: &Arc<Semaphore>, count: usize) -> JoinHandle<Result<OwnedPermit, Cancelled>> {
     let semaphore = semaphore.clone();
     let thread = spawn(move || semaphore.acquire_many_owned(count));
@@ -189,4 +189,38 @@ fn split_permits_go_back_separately() {
     assert_eq!((rest.count(), semaphore.available_permits()), (2, 1));
     drop(rest);
     assert_eq!(semaphore.available_permits(), 3);
+}
+
+#[test]
+fn closing_refuses_waiters_and_newcomers_but_leaves_held_permits_alone() {
+    simulated(|| {
+        let semaphore = shared(2);
+        let held = semaphore.acquire().unwrap();
+        let waiters = Vec::from_iter((0..40).map(|_| ask(&semaphore, 2)));
+        semaphore.close();
+        for refused in waiters.into_iter().chain([ask(&semaphore, 1)]) {
+            assert_eq!(refused.join().unwrap().unwrap_err().reason(), CancelReason::Closed);
+        }
+        assert!(semaphore.is_closed() && semaphore.try_acquire().is_none());
+        drop(held);
+        assert_eq!((semaphore.available_permits(), yield_now()), (2, Ok(())));
+    });
+}
+
+#[test]
+fn permits_of_one_semaphore_can_be_merged() {
+    let (semaphore, other) = (shared(5), shared(1));
+    let (mut borrowed, mut owned) =
+        (semaphore.acquire().unwrap(), semaphore.try_acquire_many_owned(3).unwrap());
+    borrowed.merge(semaphore.acquire().unwrap());
+    let part = owned.split(2).unwrap();
+    assert!(owned.split(2).is_none() && semaphore.try_acquire_many_owned(1).is_none());
+    owned.merge(part);
+    assert_eq!((borrowed.count(), owned.count(), semaphore.available_permits()), (2, 3, 0));
+    assert!(misuse(|| borrowed.merge(other.acquire().unwrap())).contains("different semaphores"));
+    assert!(
+        misuse(|| owned.merge(other.acquire_owned().unwrap())).contains("different semaphores")
+    );
+    drop((borrowed, owned));
+    assert_eq!((semaphore.available_permits(), other.available_permits()), (5, 1));
 }

@@ -6,7 +6,9 @@ use loom::thread::JoinHandle;
 
 use super::{Drops, Note, join, model, os_thread};
 use crate::channel::{self, Select};
-use crate::engine::{Region, waker};
+use crate::engine::task::stall_hook::bypass_all_waiters;
+use crate::engine::wake::os_threads::OsThreadEntry;
+use crate::engine::{Context, Region, waker};
 use crate::sync::{Mutex, Semaphore};
 use crate::{CancelReason, VCompletableFuture};
 
@@ -151,4 +153,51 @@ fn two_selects_agree_on_one_exchange() {
         let other = with(&(back.0.clone(), there.1.clone()), exchange);
         assert_ne!(exchange((there.0.clone(), back.1.clone())), join(other));
     });
+}
+
+#[test]
+fn a_permit_against_a_close_and_a_cancel_is_kept_or_left() {
+    model(2, || {
+        let permits = Arc::new(Semaphore::new(0));
+        let closer = with(&permits, |permits| (permits.add_permits(1), permits.close()));
+        let taken = against_cancel(|| permits.acquire().map(|permit| permit.forget()).is_ok());
+        join(closer);
+        assert_eq!((permits.available_permits(), permits.queue_length()), (usize::from(!taken), 0));
+    });
+}
+
+/// The waiter is in truth running, so it races with the revoking of its grant.
+#[test]
+fn a_permit_is_held_once_though_its_waiter_is_taken_for_stuck() {
+    model(2, || {
+        let permits = Arc::new(Semaphore::new(0));
+        let watchdog = bypassing(&permits, |permits| permits.add_permits(1));
+        permits.acquire().unwrap().forget();
+        join(watchdog).stall_level.end();
+        assert_eq!((permits.available_permits(), permits.queue_length()), (0, 0));
+    });
+}
+
+#[test]
+fn a_lock_orders_its_holders_though_a_waiter_is_taken_for_stuck() {
+    model(3, || {
+        let lock = Arc::new(Mutex::new(Note::default()));
+        let watchdog = bypassing(&lock, |lock| _ = lock.lock().bump());
+        lock.lock().bump();
+        join(watchdog).stall_level.end();
+        assert_eq!(lock.try_lock().unwrap().read(), 2);
+    });
+}
+
+/// Starts an OS thread that runs `f`, has the calling thread's wait bypassed, and gives its entry.
+fn bypassing<S: Clone + Send + 'static>(
+    shared: &S,
+    f: fn(S),
+) -> JoinHandle<&'static OsThreadEntry> {
+    let entry = Context::with(|context| OsThreadEntry::get(context.key.os_thread())).unwrap();
+    with(shared, move |shared| {
+        f(shared);
+        bypass_all_waiters(entry);
+        entry
+    })
 }

@@ -10,6 +10,7 @@ use super::spares::{self, Condition};
 use crate::engine::carrier::remote::{Activity, Offer, Remote};
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::diagnostics::{PinReporter, Stall};
+use crate::engine::task::stall_hook;
 use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{FEW, LONG_COMPUTATION, STUCK_AFTER, WATCHDOG_PERIOD};
 use crate::platform::Probe;
@@ -130,7 +131,7 @@ impl Watchdog {
             self.runtime.stand_in_for(remote);
         }
         if lasted_before < STUCK_AFTER && seen.lasted >= STUCK_AFTER {
-            // STALL HOOK
+            remote.os_thread().into_iter().for_each(stall_hook::bypass_waiters);
         }
         if seen.lasted >= seen.next_report {
             let stall = Stall { remote, slot, lasted: seen.lasted, is_blocked: is_asleep, held };

@@ -13,7 +13,7 @@ use crossbeam_utils::atomic::AtomicCell;
 
 use crate::engine::time::clock::Moment;
 use crate::platform::{self, AtomicBounds, OsMutex};
-use crate::shim::SpinLock;
+use crate::shim::{AtomicUsize, SpinLock};
 
 /// The line that spawned a thread.
 pub(crate) type Site = &'static Location<'static>;
@@ -128,6 +128,8 @@ pub(crate) struct Status {
     until: AtomicU64,
     /// The earliest deadline that the thread is under, whether it waits or not.
     deadline: AtomicU64,
+    /// See [`stall_hook`](crate::engine::task::stall_hook).
+    pub(crate) stall_hook: AtomicUsize,
     names: SpinLock<Option<Box<Names>>>,
     pub(crate) stack: AtomicBounds,
 }

@@ -86,6 +86,7 @@ impl Scheduler<'_> {
         let (carrier, remote) = (self.carrier, &self.carrier.remote);
         carrier.publish(None);
         remote.progress.is_maintenance_due.store(false, Relaxed);
+        carrier.registration.stall_level.end();
         if remote.is_stuck() {
             remote.load.is_stuck.store(false, Relaxed);
         }

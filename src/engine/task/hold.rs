@@ -48,6 +48,7 @@ impl Holds {
 /// Runs `f` with no switch to a neighbour.
 #[inline(always)]
 pub(crate) fn hold<R>(cause: HoldCause, f: impl FnOnce() -> R) -> R {
+    crate::shim::debug_assert_unlocked("call user code");
     struct Release<'a>(&'a Holds);
     impl Drop for Release<'_> {
         #[inline(always)]
@@ -155,6 +156,8 @@ impl Context {
             if !wait.may_panic || wait.on_thread.is_none() {
                 next_check = Moment::NEVER;
             } else if next_check.has_passed() {
+                // A neighbour that has only been granted the lock can pass it on.
+                super::stall_hook::bypass_all_waiters(os_thread);
                 self.refuse_if_for_neighbour(cause, os_thread, wait.waiting(began));
                 next_check = Moment::after(NEIGHBOUR_CHECK_PERIOD);
             }

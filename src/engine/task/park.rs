@@ -22,7 +22,7 @@ use crate::engine::task::wait_listener::announce_wait;
 use crate::engine::time::clock::Moment;
 use crate::error::{Cancelled, catch, discard_panic, while_suspended};
 use crate::platform;
-use crate::shim::spin_micros;
+use crate::shim::{debug_assert_unlocked, spin_micros};
 
 /// An OS thread whose last wait was shorter than this spins for that long before it sleeps.
 const OS_SPIN: Duration = spin_micros(30);
@@ -234,6 +234,7 @@ impl Context {
 
     #[inline]
     fn spend_budget(&self) {
+        debug_assert_unlocked("wait");
         match self.budget.get().checked_sub(1) {
             Some(left) => self.budget.set(left),
             None => self.renew_budget(),
@@ -250,6 +251,7 @@ impl Context {
 
     #[inline(always)]
     fn block(&self, wait: Wait<'_>) {
+        debug_assert_unlocked("wait");
         if let Blocker::Os(blocker) = &self.blocker {
             return self.block_os_thread(blocker, wait);
         }
@@ -265,6 +267,7 @@ impl Context {
     /// Gives up the carrier until it resumes this thread. Returns false on an OS thread.
     #[inline(always)]
     fn switch(&self, suspend: Suspend, on_thread: Option<&dyn Fn() -> u64>) -> bool {
+        debug_assert_unlocked("switch threads");
         self.deferred.prepare_to_wait();
         let Blocker::Virtual(yielder) = self.blocker else { return false };
         // SAFETY: the yielder is that of the coroutine which this context belongs to.

@@ -11,6 +11,7 @@ use crate::engine::observe::stack_request::Requests;
 use crate::engine::observe::status::StatusTable;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::remote_queue::RemoteQueue;
+use crate::engine::wake::stall_level::StallLevel;
 use crate::platform::OsMutex;
 use crate::shim::SpinLock;
 
@@ -20,6 +21,7 @@ static VACANT: SpinLock<Vec<u32>> = SpinLock::new(Vec::new());
 #[derive(Default)]
 pub(crate) struct OsThreadEntry {
     pub(crate) remote_queue: CachePadded<RemoteQueue>,
+    pub(crate) stall_level: StallLevel,
     pub(crate) statuses: OsMutex<StatusTable>,
     pub(crate) requests: Requests,
 }
@@ -66,6 +68,7 @@ impl Deref for Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.remote_queue.collect(&mut Vec::new());
+        self.stall_level.end();
         drop(std::mem::take(&mut *self.statuses.lock()));
         VACANT.lock().push(self.id);
     }

@@ -22,6 +22,7 @@ use crate::engine::task::deferred::Deferred;
 use crate::engine::task::hold::Holds;
 use crate::engine::task::locals::Locals;
 use crate::engine::task::raw::TaskRef;
+use crate::engine::task::read_locks::ReadLocks;
 use crate::engine::task::region::Region;
 use crate::engine::task::scoped_values::Bindings;
 use crate::engine::time::clock::Moment;
@@ -110,6 +111,7 @@ pub(crate) struct Context {
     task: NonNull<TaskRef>,
     status: NonNull<Status>,
     pub(crate) locals: Locals,
+    pub(crate) read_locks: ReadLocks,
     pub(crate) deferred: Deferred,
 }
 
@@ -140,6 +142,7 @@ impl Context {
             task: task.into(),
             status: status.into(),
             locals: Locals::default(),
+            read_locks: ReadLocks::default(),
             deferred: Deferred::default(),
         }
     }

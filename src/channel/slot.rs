@@ -1,4 +1,4 @@
-//! A value that a waiter keeps in its own frame and lends to a queue.
+//! A value that a waiter keeps in its own frame and lends to the channel.
 //!
 //! Being served then needs no allocation, and noticing it needs no lock.
 //!
@@ -17,7 +17,7 @@ use std::ptr::NonNull;
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{Acquire, Relaxed, Release};
 
-pub(crate) struct Slot<T> {
+pub(super) struct Slot<T> {
     value: UnsafeCell<T>,
     is_lent: AtomicBool,
     _pinned: PhantomPinned,
@@ -28,27 +28,27 @@ unsafe impl<T: Send> Sync for Slot<T> {}
 
 impl<T> Slot<T> {
     #[inline]
-    pub(crate) fn new(value: T) -> Self {
+    pub(super) fn new(value: T) -> Self {
         let is_lent = AtomicBool::new(false);
         Self { value: UnsafeCell::new(value), is_lent, _pinned: PhantomPinned }
     }
 
     #[inline]
-    pub(crate) fn is_lent(&self) -> bool {
+    pub(super) fn is_lent(&self) -> bool {
         self.is_lent.load(Acquire)
     }
 
     /// The value, which must not be on loan.
     #[inline]
-    pub(crate) fn get(self: Pin<&mut Self>) -> &mut T {
-        assert!(!self.is_lent(), "a waiter's slot was used while on loan");
+    pub(super) fn get(self: Pin<&mut Self>) -> &mut T {
+        assert!(!self.is_lent(), "a channel's slot was used while on loan");
         // SAFETY: invariant 1: there is no loan, and making one needs this exclusive borrow.
         unsafe { &mut *self.value.get() }
     }
 
     #[inline]
-    pub(crate) fn lend(self: Pin<&mut Self>) -> Loan<T> {
-        assert!(!self.is_lent(), "a waiter's slot was lent twice");
+    pub(super) fn lend(self: Pin<&mut Self>) -> Loan<T> {
+        assert!(!self.is_lent(), "a channel's slot was lent twice");
         self.is_lent.store(true, Relaxed);
         Loan(NonNull::from(&*self), PhantomData)
     }
@@ -64,7 +64,7 @@ impl<T> Drop for Slot<T> {
 }
 
 /// Sole use of a [`Slot`], until this is dropped. It can write, so it is invariant in `T`.
-pub(crate) struct Loan<T>(NonNull<Slot<T>>, PhantomData<*mut T>);
+pub(super) struct Loan<T>(NonNull<Slot<T>>, PhantomData<*mut T>);
 
 // SAFETY: invariant 1: it stands for an exclusive reference to the value.
 unsafe impl<T: Send> Send for Loan<T> {}
