@@ -61,7 +61,9 @@ pub(crate) use task::context::Context;
 pub(crate) use task::deferred::{Deferred, DeferredJob};
 pub(crate) use task::executor_tag::ExecutorTag;
 pub use task::foreign_waker::{wake, wake_may_wait};
-pub(crate) use task::hold::{held, hold, is_async_task, must_not_wait};
+pub(crate) use task::hold::{
+    blocking_waits, held, hold, is_async_task, must_not_wait, take_wake_up,
+};
 pub(crate) use task::locals::{Inherit, Lookup};
 pub use task::park::{Wait, checkpoint, checkpoint_shielded, park, park_shielded, wait_for, waker};
 pub(crate) use task::park::{check, deadline, yield_now};

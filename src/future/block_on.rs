@@ -8,7 +8,7 @@ use std::task::{self, Poll, Wake, Waker};
 
 use futures_core::Stream;
 
-use crate::engine::{HoldCause, hold};
+use crate::engine::{self, HoldCause, hold};
 use crate::error::{BoxError, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint, park, waker};
 use crate::shim::AtomicBool;
@@ -35,15 +35,16 @@ use crate::thread::{is_virtual, yield_now};
 /// the future for later, pass `&mut` of a pinned one.
 #[inline]
 pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
-    let future = future.into_future();
+    let future = pin!(Some(future.into_future()));
+    let mut future = HeldDrop(future);
     #[cfg(feature = "tokio")]
     if !is_virtual() {
         // In a tokio task the future would use up that task's budget, and then never be woken.
         return crate::tokio::around_block_on(|| {
-            Blocker::new().run(tokio::task::unconstrained(future))
+            run(Pin::new(&mut tokio::task::unconstrained(future.get())))
         });
     }
-    Blocker::new().run(future)
+    run(future.get())
 }
 
 /// Like [`block_on`], for a future that can fail: its error and a cancellation come as one [`Error`].
@@ -126,51 +127,49 @@ impl<S> fmt::Debug for BlockingIter<S> {
     }
 }
 
-/// Wakes a thread in `block_on`. The thread's own waker is not enough: a poll that waits for
-/// something else may use its wake-up up.
-struct Blocker {
-    is_woken: AtomicBool,
-    thread: Waker,
+#[inline]
+fn run<F: Future>(mut future: Pin<&mut F>) -> Result<F::Output, Cancelled> {
+    let mut poll = |waker: &Waker| {
+        hold(HoldCause::Poll, || future.as_mut().poll(&mut task::Context::from_waker(waker)))
+    };
+    checkpoint()?;
+    loop {
+        let waits_before = engine::blocking_waits();
+        if let Poll::Ready(output) = poll(&waker()) {
+            return Ok(output);
+        } else if engine::blocking_waits() != waits_before {
+            return run_with_flag(&mut poll);
+        }
+        // A future that has woken itself wants to let others run.
+        if engine::take_wake_up() { yield_now()? } else { park(WaitKind::Future.wait())? }
+    }
 }
 
-impl Blocker {
-    #[inline]
-    fn new() -> Arc<Self> {
-        Arc::new(Self { is_woken: AtomicBool::new(false), thread: waker() })
-    }
-
-    #[inline]
-    fn run<F: Future>(self: Arc<Self>, future: F) -> Result<F::Output, Cancelled> {
-        checkpoint()?;
-        let (mut future, waker) = (HeldDrop(pin!(Some(future))), Waker::from(self.clone()));
-        loop {
-            let running = future.0.as_mut().as_pin_mut().expect("only the drop takes it");
-            let poll = || running.poll(&mut task::Context::from_waker(&waker));
-            if let Poll::Ready(output) = hold(HoldCause::Poll, poll) {
-                return Ok(output);
-            }
-            // A future that has woken itself wants to let others run. The OS sees to that for its own.
-            if self.is_woken.load(Acquire) {
-                if is_virtual() { yield_now()? } else { checkpoint()? }
-            }
-            while !self.is_woken.swap(false, AcqRel) {
-                park(WaitKind::Future.wait())?;
-            }
+/// Goes on with a future that makes blocking calls. Those can use up a wake-up of the thread's own
+/// waker, so it gets a waker that sets a flag.
+#[cold]
+fn run_with_flag<T>(poll: &mut dyn FnMut(&Waker) -> Poll<T>) -> Result<T, Cancelled> {
+    let flag = Arc::new(Flag { is_woken: AtomicBool::new(false), thread: waker() });
+    let waker = Waker::from(flag.clone());
+    loop {
+        if let Poll::Ready(output) = poll(&waker) {
+            return Ok(output);
+        }
+        if flag.is_woken.load(Acquire) {
+            if is_virtual() { yield_now()? } else { checkpoint()? }
+        }
+        while !flag.is_woken.swap(false, AcqRel) {
+            park(WaitKind::Future.wait())?;
         }
     }
 }
 
-/// Drops a future with the carrier held. `task_local!` sets its thread-local for that too.
-struct HeldDrop<'a, F>(Pin<&'a mut Option<F>>);
-
-impl<F> Drop for HeldDrop<'_, F> {
-    #[inline]
-    fn drop(&mut self) {
-        hold(HoldCause::Poll, || self.0.set(None));
-    }
+struct Flag {
+    is_woken: AtomicBool,
+    thread: Waker,
 }
 
-impl Wake for Blocker {
+impl Wake for Flag {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -179,5 +178,22 @@ impl Wake for Blocker {
         if !self.is_woken.swap(true, AcqRel) {
             self.thread.wake_by_ref();
         }
+    }
+}
+
+/// Drops a future with the carrier held. `task_local!` sets its thread-local for that too.
+struct HeldDrop<'a, F>(Pin<&'a mut Option<F>>);
+
+impl<F> HeldDrop<'_, F> {
+    #[inline]
+    fn get(&mut self) -> Pin<&mut F> {
+        self.0.as_mut().as_pin_mut().expect("only the drop takes it")
+    }
+}
+
+impl<F> Drop for HeldDrop<'_, F> {
+    #[inline]
+    fn drop(&mut self) {
+        hold(HoldCause::Poll, || self.0.set(None));
     }
 }

@@ -81,11 +81,8 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         let Self { shared, executor } = self.clone();
-        Box::pin(async move {
-            let called = shared.clone();
-            let answered = shared.1.run(executor.as_ref(), None, move || called.0(request)).await;
-            answered.unwrap_or_else(|error| Ok(error_response(&error)))
-        })
+        let thread = shared.1.for_request().start(executor, None, move || shared.0(request));
+        Box::pin(async move { thread.await.unwrap_or_else(|error| Ok(error_response(&error))) })
     }
 }
 

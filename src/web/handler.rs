@@ -72,13 +72,14 @@ impl Setup {
 }
 
 impl<F: Send + Sync + 'static> BlockingHandler<F> {
-    async fn run(
+    /// The thread starts at once, so that the future stays small.
+    fn run(
         self,
         Setup { lease, route, head }: Setup,
         call: impl FnOnce(&F) -> Response + Send + 'static,
-    ) -> Response {
+    ) -> impl Future<Output = Response> {
         let executor = lease.context.as_ref().and_then(|it| it.executor().cloned());
-        let shared = self.0.clone();
+        let (origin, shared) = (self.0.origin.for_request(), self.0);
         let respond = move || {
             let call = move || call(&shared.f);
             lease.enter(|| match &lease.context {
@@ -86,8 +87,8 @@ impl<F: Send + Sync + 'static> BlockingHandler<F> {
                 None => call(),
             })
         };
-        let responded = self.0.origin.run(executor.as_ref(), route, respond).await;
-        responded.unwrap_or_else(|error| error_response(&error))
+        let thread = origin.start(executor, route, respond);
+        async move { thread.await.unwrap_or_else(|error| error_response(&error)) }
     }
 }
 
@@ -103,6 +104,16 @@ where
     fn call(self, request: Request, _: S) -> ResponseFuture {
         Box::pin(self.run(Setup::take(&mut request.into_parts().0), |f| f().into_response()))
     }
+}
+
+/// Awaits an extractor, and answers with its rejection if it has one.
+macro_rules! extract {
+    ($future:expr) => {
+        match $future.await {
+            Ok(value) => value,
+            Err(rejection) => return rejection.into_response(),
+        }
+    };
 }
 
 /// Implements `Handler` for functions of these extractors, and of each shorter list. As in axum, only
@@ -123,13 +134,11 @@ macro_rules! handlers {
             fn call(self, request: Request, state: S) -> ResponseFuture {
                 let (mut head, body) = request.into_parts();
                 let setup = Setup::take(&mut head);
-                let respond = async move {
-                    $(let $part = $part::from_request_parts(&mut head, &state).await.map_err(IntoResponse::into_response)?;)*
-                    let last = Last::from_request(Request::from_parts(head, body), &state).await;
-                    let last = last.map_err(IntoResponse::into_response)?;
-                    Ok(self.run(setup, move |f| f($($part,)* last).into_response()).await)
-                };
-                Box::pin(async move { respond.await.unwrap_or_else(|rejection: Response| rejection) })
+                Box::pin(async move {
+                    $(let $part = extract!($part::from_request_parts(&mut head, &state));)*
+                    let last = extract!(Last::from_request(Request::from_parts(head, body), &state));
+                    self.run(setup, move |f| f($($part,)* last).into_response()).await
+                })
             }
         }
         handlers!(@shorter $($part)*);

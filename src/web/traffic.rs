@@ -17,6 +17,8 @@ use tokio::time::Sleep;
 use super::server::Server;
 use crate::engine::Moment;
 
+const SMALL_WRITE: usize = 1024;
+
 /// What has passed over one connection.
 #[derive(Default)]
 pub(super) struct Traffic {
@@ -136,6 +138,12 @@ impl AsyncWrite for WatchedStream {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // Copying a small response costs less than the kernel's longer path for `writev`.
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE {
+            let mut joined = io::Cursor::new([0; SMALL_WRITE]);
+            let len = io::Write::write_vectored(&mut joined, slices)?;
+            return self.poll_write(context, &joined.get_ref()[..len]);
+        }
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
         self.note_write(written)
     }

@@ -31,12 +31,18 @@ thread_local! {
 pub(crate) struct Holds {
     count: Cell<u32>,
     outermost: Cell<HoldCause>,
+    /// How many of its waits have blocked the OS thread. It wraps around.
+    pub(super) blocking_waits: Cell<u32>,
 }
 
 impl Holds {
     #[inline]
     pub(crate) const fn new() -> Self {
-        Self { count: Cell::new(0), outermost: Cell::new(HoldCause::Requested) }
+        Self {
+            count: Cell::new(0),
+            outermost: Cell::new(HoldCause::Requested),
+            blocking_waits: Cell::new(0),
+        }
     }
 
     #[inline(always)]
@@ -72,6 +78,20 @@ pub(crate) fn hold<R>(cause: HoldCause, f: impl FnOnce() -> R) -> R {
 #[inline]
 pub(crate) fn held() -> Option<HoldCause> {
     Context::if_virtual(|context| context.holds.cause())?
+}
+
+/// A count that changes with each wait of the caller inside a hold, or on a plain OS thread.
+#[inline]
+pub(crate) fn blocking_waits() -> u32 {
+    Context::with(|context| context.holds.blocking_waits.get())
+}
+
+/// Uses up a wake-up that has come since a virtual thread last parked, and says if there was one.
+#[inline]
+pub(crate) fn take_wake_up() -> bool {
+    let take =
+        |context: &Context| ReadyQueue::with(|queue| queue.take_notification(context.key.slot()));
+    Context::if_virtual(take) == Some(true)
 }
 
 /// Whether a wait by the caller would stall a carrier.
@@ -131,6 +151,7 @@ impl Context {
                 ON_HELD_WAIT.get()(None);
             }
         }
+        self.holds.blocking_waits.update(|count| count.wrapping_add(1));
         let os_thread = OsThreadEntry::get(self.key.os_thread()).expect("the carrier is running");
         let (parker, mut woken) = (Parker::new(), Vec::new());
         let mut is_woken = || {

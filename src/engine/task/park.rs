@@ -376,6 +376,7 @@ impl Context {
     #[cold]
     fn block_os_thread(&self, blocker: &OsBlocker, wait: Wait<'_>) {
         self.deferred.prepare_to_wait();
+        self.holds.blocking_waits.update(|count| count.wrapping_add(1));
         let is_task = self.holds.cause() == Some(HoldCause::AsyncTask);
         let _task_wait = is_task.then(|| TaskWait::begin(wait));
         let _announced = announce_wait();
