@@ -25,6 +25,9 @@ pub(crate) const WORTH_A_WAKE_UP: Duration = Duration::from_micros(100);
 /// What it costs, in cache misses, to run a thread on another carrier than the one that made it.
 pub(crate) const COST_OF_A_MOVE: Duration = Duration::from_micros(1);
 
+/// The same for a thread that waits, whose wake-ups then cross between carriers.
+pub(crate) const COST_OF_A_REMOTE_WAIT: Duration = Duration::from_micros(25);
+
 /// Up to this many threads are one request's handful of calls, which is best kept together.
 pub(crate) const FEW: usize = 16;
 

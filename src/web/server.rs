@@ -152,7 +152,11 @@ impl Default for Server {
 fn tokios_of(runtime: &RuntimeHandle) -> io::Result<(Vec<Handle>, Option<Owned>)> {
     let async_runtime = runtime.0.async_runtime().map(|it| it as &dyn Any);
     if let Some(hosted) = async_runtime.and_then(<dyn Any>::downcast_ref::<Hosted>) {
-        return Ok((hosted.handles().cloned().collect(), None));
+        // The caller's carrier goes first, since the clients that it has made live there.
+        let mut handles: Vec<_> = hosted.handles().cloned().collect();
+        let own = engine::carrier_index().unwrap_or(0) % handles.len();
+        handles.rotate_left(own);
+        return Ok((handles, None));
     }
     if let Ok(current) = runtime.0.enter_async_runtime(0, Handle::try_current) {
         return Ok((vec![current], None));

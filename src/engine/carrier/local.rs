@@ -18,7 +18,7 @@ use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::StatusTable;
 use crate::engine::task::raw::Runnable;
 use crate::engine::task::scope_data::PendingExits;
-use crate::engine::tuning::{COST_OF_A_MOVE, WORTH_A_WAKE_UP};
+use crate::engine::tuning::WORTH_A_WAKE_UP;
 use crate::engine::wake::os_threads::Registration;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::shim::thread_local;
@@ -104,10 +104,9 @@ impl Carrier {
         self.look_at_shared_queues();
     }
 
-    /// The time that this carrier would save if another ran the thread.
     #[inline(always)]
     pub(super) fn gain_of_moving(&self, task: &Runnable) -> Duration {
-        self.runtime.profiles.of(task.kind()).cost().saturating_sub(COST_OF_A_MOVE)
+        self.runtime.profiles.of(task.kind()).gain_of_moving()
     }
 
     /// Adds to the local queue, and offers it to idle carriers once that is worth waking one.

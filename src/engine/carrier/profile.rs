@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::WORTH_A_WAKE_UP;
+use crate::engine::tuning::{COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, WORTH_A_WAKE_UP};
 
 /// A thread is timed no further than this, which is all that a decision needs.
 const MAX_COST: Duration = WORTH_A_WAKE_UP.saturating_mul(4);
@@ -23,6 +23,8 @@ pub(crate) struct Profile {
     kind: AtomicUsize,
     /// A moving average of the nanoseconds that a thread runs for in all.
     cost: AtomicU32,
+    /// The last timed thread's nanoseconds.
+    last_cost: AtomicU32,
     /// A bit for each of the last eight timed threads, set if it waited. The newest is the lowest.
     waited: AtomicU8,
     next_sample: AtomicU64,
@@ -39,8 +41,18 @@ impl Profile {
         self.waited.load(Relaxed) != 0
     }
 
+    /// The time that this carrier would save if another ran the thread.
+    #[inline]
+    pub(crate) fn gain_of_moving(&self) -> Duration {
+        self.cost().saturating_sub(if self.waits() { COST_OF_A_REMOTE_WAIT } else { COST_OF_A_MOVE })
+    }
+
+    /// A thread that lost its core for a while seems costly, so a high cost counts only if the last
+    /// one was high too.
     fn add_cost(&self, cost: Duration) {
-        self.cost.store(((self.cost() + cost.min(MAX_COST)) / 2).subsec_nanos(), Relaxed);
+        let cost = cost.min(MAX_COST).subsec_nanos();
+        let confirmed = cost.min(self.last_cost.swap(cost, Relaxed));
+        self.cost.store(self.cost.load(Relaxed).midpoint(confirmed), Relaxed);
     }
 
     fn add_wait(&self, has_waited: bool) {
@@ -71,6 +83,7 @@ impl Profiles {
         if profile.kind.load(Relaxed) != kind {
             profile.kind.store(kind, Relaxed);
             profile.cost.store(2 * WORTH_A_WAKE_UP.subsec_nanos(), Relaxed);
+            profile.last_cost.store(u32::MAX, Relaxed);
             // The first timed thread shifts this bit out.
             profile.waited.store(1 << 7, Relaxed);
         }
