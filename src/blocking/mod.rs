@@ -13,11 +13,12 @@ use crate::engine::{self, BlockingMetrics, Moment, RuntimeHandle, Site, spans};
 use crate::error::{CancelReason, Cancelled, Payload, catch, never_unwinding};
 use crate::is_virtual;
 use crate::lowlevel::{Bindings, Region, WaitKind, checkpoint, park, park_shielded};
+use crate::platform::PerProcess;
 use crate::shim::SpinLock;
 
-static CALLS: Pool = Pool::new("loomlet-blocking", 512, 4096);
+static CALLS: PerProcess<Pool> = PerProcess::new(|| Pool::new("loomlet-blocking", 512, 4096));
 /// Name lookups can stall for long after their callers have left, so they get threads of their own.
-static LOOKUPS: Pool = Pool::new("loomlet-lookup", 64, 512);
+static LOOKUPS: PerProcess<Pool> = PerProcess::new(|| Pool::new("loomlet-lookup", 64, 512));
 
 /// How long a call may queue behind a full pool before that is reported.
 const REPORT_AFTER: Duration = Duration::from_millis(100);

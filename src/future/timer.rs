@@ -16,6 +16,7 @@ use crate::engine::{
     EventKey, Moment, RawJoinHandle, RuntimeHandle, Simulation, Site, SpawnOptions, Start,
 };
 use crate::error::Cancelled;
+use crate::platform::PerProcess;
 use crate::shim::SpinLock;
 use crate::time::wait_until;
 
@@ -112,7 +113,7 @@ impl TimerShard {
 }
 
 fn clock() -> Option<&'static Thread> {
-    static CLOCK: OnceCell<Thread> = OnceCell::new();
+    static CLOCK: PerProcess<OnceCell<Thread>> = PerProcess::new(OnceCell::new);
     let start = || crate::platform::start_thread("loomlet-timers", keep_time);
     CLOCK.get_or_try_init(|| start().map(|clock| clock.thread().clone())).ok()
 }

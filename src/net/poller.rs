@@ -21,6 +21,7 @@ use crate::engine::io_driver::{self, Driver};
 use crate::error::{catch, discard_panic};
 use crate::is_virtual;
 use crate::platform::OsMutex;
+use crate::platform::{PerProcess, Process};
 
 const INTERRUPT: Token = Token(usize::MAX);
 const EVENTS_PER_POLL: usize = 1024;
@@ -28,6 +29,8 @@ const EVENTS_PER_POLL: usize = 1024;
 /// The side of a poller that any thread may add descriptors to.
 pub(super) struct Poller {
     pub(super) registry: Registry,
+    /// A forked child shares the kernel's poller with this process, and must leave it alone.
+    pub(super) process: Process,
     /// By token. A late event may reach a token's next holder, which takes it as spurious.
     pub(super) sources: OsMutex<Slab<Arc<Readiness>>>,
 }
@@ -35,7 +38,7 @@ pub(super) struct Poller {
 impl Poller {
     /// The shared poller, which starts on first use.
     pub(super) fn shared() -> io::Result<&'static Arc<Self>> {
-        static SHARED: OnceCell<Arc<Poller>> = OnceCell::new();
+        static SHARED: PerProcess<OnceCell<Arc<Poller>>> = PerProcess::new(OnceCell::new);
         SHARED.get_or_try_init(|| {
             let mut event_loop = EventLoop::new()?;
             let poller = event_loop.poller.clone();
@@ -63,7 +66,11 @@ struct EventLoop {
 impl EventLoop {
     fn new() -> io::Result<Self> {
         let poll = Poll::new()?;
-        let poller = Poller { registry: poll.registry().try_clone()?, sources: OsMutex::default() };
+        let poller = Poller {
+            registry: poll.registry().try_clone()?,
+            process: Process::current(),
+            sources: OsMutex::default(),
+        };
         let events = Events::with_capacity(EVENTS_PER_POLL);
         Ok(Self { poller: Arc::new(poller), poll, events, woken: Vec::new() })
     }

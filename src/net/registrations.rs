@@ -75,7 +75,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if let Some(poller) = self.poller.upgrade() {
+        if let Some(poller) = self.poller.upgrade().filter(|poller| poller.process.is_current()) {
             _ = self.entry.remove(&poller.registry);
             poller.sources.lock().remove(self.token.0);
         }

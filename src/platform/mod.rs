@@ -6,6 +6,7 @@ compile_error!("loomlet supports Linux, macOS and Windows");
 mod before_main;
 mod bounds;
 mod child_threads;
+mod fork;
 mod heap;
 mod os_mutex;
 #[cfg_attr(target_os = "linux", path = "unix/linux/scheduling.rs")]
@@ -22,6 +23,7 @@ mod os;
 pub(crate) use before_main::before_main;
 pub(crate) use bounds::{AtomicBounds, Bounds};
 pub(crate) use child_threads::ChildThreads;
+pub(crate) use fork::{PerProcess, Process};
 pub(crate) use heap::grow_heap_ahead;
 pub(crate) use os::SignalStack;
 pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos};

@@ -17,6 +17,8 @@ mod dropping;
 mod dumps;
 mod errors;
 mod executor;
+#[cfg(target_os = "linux")]
+mod forking;
 mod future;
 mod held_waits;
 #[cfg(feature = "tokio")]

@@ -125,6 +125,8 @@ impl Carrier {
     fn available_from(&self, index: usize) -> &Remote {
         let (remotes, count) = (&self.runtime.remotes, self.runtime.remotes.count());
         let mut candidates = (index..index + count).filter_map(|index| remotes.get(index % count));
-        candidates.find(|remote| remote.is_available()).unwrap_or(&self.remote)
+        candidates
+            .find(|remote| remote.is_available() && self.runtime.process.is_current())
+            .unwrap_or(&self.remote)
     }
 }

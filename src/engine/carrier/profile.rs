@@ -44,7 +44,11 @@ impl Profile {
     /// The time that this carrier would save if another ran the thread.
     #[inline]
     pub(crate) fn gain_of_moving(&self) -> Duration {
-        self.cost().saturating_sub(if self.waits() { COST_OF_A_REMOTE_WAIT } else { COST_OF_A_MOVE })
+        self.cost().saturating_sub(if self.waits() {
+            COST_OF_A_REMOTE_WAIT
+        } else {
+            COST_OF_A_MOVE
+        })
     }
 
     /// A thread that lost its core for a while seems costly, so a high cost counts only if the last

@@ -16,6 +16,7 @@ use super::remote::{Offer, Remote};
 use crate::engine::config::Config;
 use crate::engine::task::raw::Runnable;
 use crate::error::CancelReason;
+use crate::platform::Process;
 use crate::shim::{self, Injector, Mutex, MutexGuard};
 
 /// The runtime's OS threads.
@@ -43,6 +44,8 @@ pub(crate) struct RuntimeState {
     pub(crate) swept_at: AtomicU64,
     /// Set before any carrier starts, if the runtime has one.
     pub(crate) async_runtime: OnceLock<Box<dyn AsyncRuntime>>,
+    /// In a child of `fork(2)` the runtime has no carriers, and counts as closed.
+    pub(crate) process: Process,
     closing: shim::AtomicBool,
     os_threads: Mutex<OsThreads>,
     pub(crate) watchdog: OnceLock<Thread>,
@@ -62,6 +65,7 @@ impl RuntimeState {
             last_carriers: LastCarriers::new(),
             swept_at: AtomicU64::new(0),
             async_runtime: OnceLock::new(),
+            process: Process::current(),
             closing: shim::AtomicBool::new(false),
             os_threads: Mutex::default(),
             watchdog: OnceLock::new(),
@@ -156,6 +160,9 @@ impl RuntimeState {
 
     /// Cancels every thread, and has each carrier leave once its threads have ended.
     pub(crate) fn close(&self) {
+        if !self.process.is_current() {
+            return;
+        }
         // Under this lock, so that no carrier is added unseen.
         let os_threads = self.os_threads();
         self.closing.store(true, SeqCst);
@@ -168,6 +175,9 @@ impl RuntimeState {
 
     /// Ready once the last carrier has left, with the OS threads for the caller to join.
     pub(crate) fn poll_closed(&self, waker: &Waker) -> Poll<Vec<JoinHandle<()>>> {
+        if !self.process.is_current() {
+            return Poll::Ready(Vec::new());
+        }
         let mut os_threads = self.os_threads();
         if os_threads.carriers == 0 {
             return Poll::Ready(std::mem::take(&mut os_threads.threads));

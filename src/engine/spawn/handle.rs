@@ -17,9 +17,10 @@ use crate::engine::scheduler::launch;
 use crate::engine::simulation::Simulation;
 use crate::engine::task::raw::Runnable;
 use crate::error::CancelReason;
+use crate::platform::PerProcess;
 use crate::shim::Injector;
 
-static DEFAULT: OnceCell<RuntimeHandle> = OnceCell::new();
+static DEFAULT: PerProcess<OnceCell<RuntimeHandle>> = PerProcess::new(OnceCell::new);
 
 thread_local! {
     /// The runtime that an OS thread works for, if not the default one.
@@ -196,6 +197,9 @@ impl RuntimeState {
     /// tells the thread that it may not start.
     #[inline(never)]
     pub(super) fn submit_to(&self, queue: &Injector<Runnable>, task: Runnable) {
+        if !self.process.is_current() {
+            return refuse(task);
+        }
         queue.push(task);
         self.wake_idle_carrier();
         if !self.is_closing() {
@@ -205,8 +209,13 @@ impl RuntimeState {
         while self.os_threads().carriers == 0
             && let Some(stranded) = take(queue)
         {
-            stranded.region.cancel(CancelReason::Shutdown);
-            RuntimeHandle::default().0.submit(stranded);
+            refuse(stranded);
         }
     }
+}
+
+#[cold]
+fn refuse(task: Runnable) {
+    task.region.cancel(CancelReason::Shutdown);
+    RuntimeHandle::default().0.submit(task);
 }
