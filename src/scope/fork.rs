@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::time::Duration;
 
 use super::subtask::Subtask;
-use super::supervisor::{self, Group};
+use super::supervisor::{self, RawScope};
 use crate::error::{Cancelled, Error};
 
 /// An open scope, whose subtasks fail with `E`. Its body and its subtasks may both fork on it.
@@ -13,14 +13,14 @@ use crate::error::{Cancelled, Error};
 /// `'scope` is the life of the scope, and `'env` that of all it may borrow, as in
 /// [`std::thread::Scope`].
 #[repr(transparent)]
-pub struct Scope<'scope, 'env: 'scope, E: 'env = Error>(Group<'scope, 'env, E>);
+pub struct Scope<'scope, 'env: 'scope, E: 'env = Error>(RawScope<'scope, 'env, E>);
 
 impl<'scope, 'env, E> Scope<'scope, 'env, E> {
     #[inline]
     #[expect(unsafe_code)]
-    pub(super) fn new<'a>(group: &'a Group<'scope, 'env, E>) -> &'a Self {
+    pub(super) fn new<'a>(raw: &'a RawScope<'scope, 'env, E>) -> &'a Self {
         // SAFETY: `Scope` is a transparent wrapper around exactly this type.
-        unsafe { &*std::ptr::from_ref(group).cast() }
+        unsafe { &*std::ptr::from_ref(raw).cast() }
     }
 
     /// Starts `f` on a new virtual thread, as a subtask.

@@ -1,7 +1,7 @@
 //! A scope's limit on how many subtasks run at once.
 
 use std::collections::BTreeMap;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use crate::engine::Unstarted;
 use crate::error::Cancelled;
@@ -9,7 +9,7 @@ use crate::lowlevel::{WaitKind, checkpoint, wait_for};
 use crate::shim::SpinLock;
 
 pub(super) struct Limit {
-    places: usize,
+    permits: usize,
     state: SpinLock<State>,
 }
 
@@ -18,48 +18,49 @@ struct State {
     running: usize,
     /// Subtasks forked by subtasks, by thread id. They go before the body's.
     queued: BTreeMap<u64, Unstarted>,
+    /// The body, while it waits for a permit.
     body: Option<Waker>,
 }
 
 impl Limit {
-    pub(super) fn new(places: usize) -> Self {
-        Self { places, state: SpinLock::default() }
+    pub(super) fn new(permits: usize) -> Self {
+        Self { permits, state: SpinLock::default() }
     }
 
-    /// Waits until the body may take a place.
-    pub(super) fn wait_for_place(&self) -> Result<(), Cancelled> {
+    /// Waits until the body gets a permit.
+    pub(super) fn acquire(&self) -> Result<(), Cancelled> {
         let take = |waker: &Waker| {
             let mut state = self.state.lock();
-            if state.running < self.places {
+            if state.running < self.permits {
                 state.running += 1;
-                return std::task::Poll::Ready(());
+                return Poll::Ready(());
             }
             state.body = Some(waker.clone());
-            std::task::Poll::Pending
+            Poll::Pending
         };
         checkpoint().and_then(|()| wait_for(WaitKind::Permit.wait(), take))
     }
 
-    /// Takes a place for `subtask` and gives it back to be started, or queues it.
+    /// Takes a permit for `subtask` and gives it back to be started, or queues it.
     pub(super) fn admit_or_queue(&self, id: u64, subtask: Unstarted) -> Option<Unstarted> {
         let mut state = self.state.lock();
-        if state.running < self.places {
+        if state.running < self.permits {
             state.running += 1;
             return Some(subtask);
         }
         state.queued.insert(id, subtask)
     }
 
-    /// Takes a subtask out of the queue, to be started beyond the limit in its joiner's place.
-    pub(super) fn jump_queue(&self, id: u64) -> Option<Unstarted> {
+    /// Takes a subtask out of the queue, to be started beyond the limit because it is being joined.
+    pub(super) fn dequeue(&self, id: u64) -> Option<Unstarted> {
         let mut state = self.state.lock();
         state.queued.remove(&id).inspect(|_| state.running += 1)
     }
 
-    /// Gives up a place, and returns the queued subtask that takes it.
-    pub(super) fn leave(&self) -> Option<Unstarted> {
+    /// Releases a permit, and returns the queued subtask that takes it.
+    pub(super) fn release(&self) -> Option<Unstarted> {
         let mut state = self.state.lock();
-        if state.running <= self.places
+        if state.running <= self.permits
             && let Some((_, next)) = state.queued.pop_first()
         {
             return Some(next);

@@ -108,7 +108,7 @@ impl<P> StructuredTaskScope<P> {
     /// Lets at most `limit` subtasks run at once.
     ///
     /// At the limit the body's `fork` waits, before anything is allocated, so memory follows the
-    /// limit. A subtask's `fork` must not wait for its own place, so it queues the new subtask, and
+    /// limit. A subtask's `fork` must not wait for itself to end, so it queues the new subtask, and
     /// joining a queued subtask starts it at once.
     ///
     /// # Panics
@@ -136,7 +136,7 @@ impl StructuredTaskScope<ShutdownOnFailure> {
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env, E>) -> Result<R, E>,
     ) -> Result<R, E> {
         Supervisor::new(OnError::FailScope, &self.options, ())
-            .run(self.options, |group| body(Scope::new(group)))
+            .run(self.options, |raw| body(Scope::new(raw)))
     }
 }
 
@@ -153,8 +153,7 @@ impl StructuredTaskScope<AwaitAll> {
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env, E>) -> Result<R, E>,
     ) -> Result<R, E> {
         let on_error = OnError::Keep(|error: E| Error::new(format!("{error:?}")));
-        Supervisor::new(on_error, &self.options, ())
-            .run(self.options, |group| body(Scope::new(group)))
+        Supervisor::new(on_error, &self.options, ()).run(self.options, |raw| body(Scope::new(raw)))
     }
 }
 
@@ -191,7 +190,7 @@ impl StructuredTaskScope<ShutdownOnSuccess> {
 }
 
 impl<P: Policy> StructuredTaskScope<P> {
-    /// Runs `body`, shows the policy each subtask's result, and gives the policy's verdict once all
+    /// Runs `body`, shows the policy each subtask's result, and gives the policy's result once all
     /// have ended.
     ///
     /// # Errors
@@ -201,7 +200,7 @@ impl<P: Policy> StructuredTaskScope<P> {
     ///
     /// # Cancellation
     ///
-    /// It reaches the body and every subtask. A policy that has decided gives its verdict anyway.
+    /// It reaches the body and every subtask. A policy that has decided gives its result anyway.
     #[track_caller]
     pub fn run<'env>(
         self,

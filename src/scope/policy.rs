@@ -93,7 +93,7 @@ pub trait Policy: Send {
     /// Takes a subtask's result, on that subtask's thread, one call at a time. `Break` decides the
     /// scope: the other subtasks are cancelled, and this is not called again.
     ///
-    /// Errors that follow a cancel are echoes of it, and are not shown. A panic fails the scope.
+    /// An error that follows a cancel is taken to be its effect, and is left out. A panic fails the scope.
     #[doc(alias("onComplete", "handleComplete"))]
     fn on_complete(&mut self, result: Result<Self::Value, Self::Error>) -> ControlFlow<()>;
 
@@ -101,7 +101,7 @@ pub trait Policy: Send {
     fn finish(self) -> Result<Self::Output, Self::Error>;
 }
 
-/// [`ShutdownOnSuccess`] at work. It holds the winner, or until then the earliest error.
+/// The state of [`ShutdownOnSuccess`]. It holds the winner, or until then the earliest error.
 pub(super) struct FirstSuccess<T, E>(pub(super) Option<Result<T, E>>);
 
 impl<T: Send, E: From<Cancelled> + Send> Policy for FirstSuccess<T, E> {
@@ -118,7 +118,7 @@ impl<T: Send, E: From<Cancelled> + Send> Policy for FirstSuccess<T, E> {
         ControlFlow::Continue(())
     }
 
-    /// With nothing to show, every entrant was withdrawn by the scope's own body or subtasks.
+    /// If there is no result, every entrant was cancelled by the scope's own body or subtasks.
     fn finish(self) -> Result<T, E> {
         self.0.unwrap_or_else(|| Err(Cancelled::from(CancelReason::Shutdown).into()))
     }

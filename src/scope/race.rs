@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::policy::Policy;
 use super::subtask::{Subtask, SubtaskState};
-use super::supervisor::{self, Group, OnError, Options, Supervisor};
+use super::supervisor::{self, OnError, Options, RawScope, Supervisor};
 use crate::error::{Cancelled, Error};
 use crate::shield;
 use crate::shim::SpinLock;
@@ -17,30 +17,30 @@ use crate::sync::Semaphore;
 /// under [`ShutdownOnSuccess`](crate::ShutdownOnSuccess), or the subtasks of a custom [`Policy`].
 #[repr(transparent)]
 pub struct Race<'scope, 'env: 'scope, T: 'env, E: 'env = Error>(
-    Group<'scope, 'env, E, Judge<'env, T, E>>,
+    RawScope<'scope, 'env, E, RaceState<'env, T, E>>,
 );
 
-pub(super) struct Judge<'env, T, E> {
-    policy: Arc<dyn Rule<T, E> + 'env>,
+pub(super) struct RaceState<'env, T, E> {
+    policy: Arc<dyn DynPolicy<T, E> + 'env>,
     has_entrants: AtomicBool,
 }
 
 /// A policy, with its type erased.
-trait Rule<T, E>: Send + Sync {
-    /// Shows it a result, and says whether that decided the scope.
-    fn judge(&self, result: Result<T, E>) -> bool;
+trait DynPolicy<T, E>: Send + Sync {
+    /// Gives it a result, and says whether that decided the scope.
+    fn on_complete(&self, result: Result<T, E>) -> bool;
 }
 
-struct Bench<P> {
-    /// One caller at a time. The policy may wait, so callers park here.
-    turn: Semaphore,
-    /// The policy, and whether it has decided. It is out during a call, and lost if that panics.
+struct LockedPolicy<P> {
+    /// The policy may wait, so its callers take this lock, which parks.
+    lock: Semaphore,
+    /// The policy, and whether it has decided. It is taken out during a call, and lost if that panics.
     policy: SpinLock<Option<(P, bool)>>,
 }
 
-impl<P: Policy> Rule<P::Value, P::Error> for Bench<P> {
-    fn judge(&self, result: Result<P::Value, P::Error>) -> bool {
-        let _turn = shield(|| self.turn.acquire());
+impl<P: Policy> DynPolicy<P::Value, P::Error> for LockedPolicy<P> {
+    fn on_complete(&self, result: Result<P::Value, P::Error>) -> bool {
+        let _permit = shield(|| self.lock.acquire());
         let Some((mut policy, had_decided)) = self.policy.lock().take() else { return false };
         let has_decided = had_decided || policy.on_complete(result).is_break();
         *self.policy.lock() = Some((policy, has_decided));
@@ -57,22 +57,24 @@ pub(super) fn run<'env, P: Policy + 'env>(
         &'scope Race<'scope, 'env, P::Value, P::Error>,
     ) -> Result<(), P::Error>,
 ) -> Result<P, P::Error> {
-    let bench =
-        Arc::new(Bench { turn: Semaphore::new(1), policy: SpinLock::new(Some((policy, false))) });
-    let judge = Judge { policy: bench.clone(), has_entrants: AtomicBool::new(false) };
-    let result = Supervisor::new(OnError::FailScope, &options, judge)
-        .run(options, |group| body(Race::new(group)));
-    let bench = Arc::into_inner(bench).expect("the supervisor is gone");
-    let (policy, has_decided) = bench.policy.into_inner().expect("its panic was resumed");
+    let locked = Arc::new(LockedPolicy {
+        lock: Semaphore::new(1),
+        policy: SpinLock::new(Some((policy, false))),
+    });
+    let state = RaceState { policy: locked.clone(), has_entrants: AtomicBool::new(false) };
+    let result = Supervisor::new(OnError::FailScope, &options, state)
+        .run(options, |scope| body(Race::new(scope)));
+    let locked = Arc::into_inner(locked).expect("the supervisor is gone");
+    let (policy, has_decided) = locked.policy.into_inner().expect("its panic was resumed");
     if has_decided { Ok(policy) } else { result.map(|()| policy) }
 }
 
 impl<'scope, 'env, T, E> Race<'scope, 'env, T, E> {
     #[inline]
     #[expect(unsafe_code)]
-    fn new<'a>(group: &'a Group<'scope, 'env, E, Judge<'env, T, E>>) -> &'a Self {
+    fn new<'a>(raw: &'a RawScope<'scope, 'env, E, RaceState<'env, T, E>>) -> &'a Self {
         // SAFETY: `Race` is a transparent wrapper around exactly this type.
-        unsafe { &*std::ptr::from_ref(group).cast() }
+        unsafe { &*std::ptr::from_ref(raw).cast() }
     }
 
     /// Starts `f` as a subtask, as [`Scope::fork`](crate::Scope::fork) does. Its result goes to the
@@ -89,15 +91,15 @@ impl<'scope, 'env, T, E> Race<'scope, 'env, T, E> {
     where
         E: Send,
     {
-        let (group, judge) = (&self.0, &self.0.state.extra);
-        judge.has_entrants.store(true, Relaxed);
-        supervisor::fork(group, Location::caller(), move || {
+        let (scope, state) = (&self.0, &self.0.state.extra);
+        state.has_entrants.store(true, Relaxed);
+        supervisor::fork(scope, Location::caller(), move || {
             let result = match f() {
-                Err(echo) if supervisor::echo_of(group).is_some() => return Err(echo),
+                Err(error) if supervisor::cancellation(scope).is_some() => return Err(error),
                 result => result.inspect_err(|_| SubtaskState::Failed.record()),
             };
-            if judge.policy.judge(result) {
-                supervisor::shutdown(group);
+            if state.policy.on_complete(result) {
+                supervisor::shutdown(scope);
             }
             Ok(())
         })

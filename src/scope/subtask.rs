@@ -16,16 +16,16 @@ pub(super) struct Failure<E> {
     pub(super) error: Option<Box<Unread<E>>>,
 }
 
-/// A scope in which subtasks queue for a place.
+/// A scope in which subtasks queue at the limit.
 pub(super) trait Queue: Sync {
     /// Starts the subtask with this thread id now, if it is still queued.
-    fn expedite(&self, id: u64);
+    fn start_now(&self, id: u64);
 }
 
 /// The handle to a forked subtask. It cannot leave its scope, and dropping it changes nothing.
 pub struct Subtask<'scope, T, E = Error> {
-    /// An error if the wait for a place was cancelled, so that no thread was made.
-    member: Result<ScopedJoinHandle<'scope, Outcome<T, E>>, Cancelled>,
+    /// An error if the wait at the limit was cancelled, so that no thread was made.
+    thread: Result<ScopedJoinHandle<'scope, Outcome<T, E>>, Cancelled>,
     queue: Option<&'scope dyn Queue>,
 }
 
@@ -47,7 +47,7 @@ pub enum SubtaskState {
 }
 
 impl SubtaskState {
-    /// Notes this as the calling subtask's end. With no note, it has succeeded.
+    /// Records that the calling subtask ends in this state. One that records nothing has succeeded.
     pub(super) fn record(self) {
         Context::with(|context| context.task().set_note(self as u8));
     }
@@ -56,14 +56,14 @@ impl SubtaskState {
 impl<'scope, T, E> Subtask<'scope, T, E> {
     #[inline]
     pub(super) fn forked(
-        member: ScopedJoinHandle<'scope, Outcome<T, E>>,
+        thread: ScopedJoinHandle<'scope, Outcome<T, E>>,
         queue: Option<&'scope dyn Queue>,
     ) -> Self {
-        Self { member: Ok(member), queue }
+        Self { thread: Ok(thread), queue }
     }
 
-    pub(super) fn refused(cancelled: Cancelled) -> Self {
-        Self { member: Err(cancelled), queue: None }
+    pub(super) fn skipped(cancelled: Cancelled) -> Self {
+        Self { thread: Err(cancelled), queue: None }
     }
 
     /// Waits for the subtask's value, from any thread.
@@ -101,16 +101,16 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
 
     /// Cancels this subtask alone. An error that it returns from now on fails nothing.
     pub fn cancel(&self) {
-        if let Ok(member) = &self.member {
-            member.handle.task().cancel();
+        if let Ok(thread) = &self.thread {
+            thread.handle.task().cancel();
         }
     }
 
     /// How far it has come.
     pub fn state(&self) -> SubtaskState {
         use SubtaskState::{Cancelled, Failed, Running, Skipped, Succeeded};
-        let Ok(member) = &self.member else { return Skipped };
-        let task = member.handle.task();
+        let Ok(thread) = &self.thread else { return Skipped };
+        let task = thread.handle.task();
         match task.is_done() {
             false => Running,
             true if task.has_panicked() => Failed,
@@ -120,13 +120,17 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
 
     #[inline]
     fn finish(self) -> Outcome<T, E> {
-        let bare = |cancelled| Failure { cancelled, error: None };
-        let mut member = self.member.inspect_err(|_| checkpoint_shielded()).map_err(bare)?;
+        let without_error = |cancelled| Failure { cancelled, error: None };
+        let mut thread =
+            self.thread.inspect_err(|_| checkpoint_shielded()).map_err(without_error)?;
         if let Some(queue) = self.queue {
-            queue.expedite(member.handle.task().id);
+            queue.start_now(thread.handle.task().id);
         }
-        member.handle.wait().map_err(bare)?;
-        member.handle.take().unwrap_or_else(|| Err(bare(CancelReason::SiblingFailed.into())))
+        thread.handle.wait().map_err(without_error)?;
+        thread
+            .handle
+            .take()
+            .unwrap_or_else(|| Err(without_error(CancelReason::SiblingFailed.into())))
     }
 }
 
