@@ -43,7 +43,8 @@ use crate::error::{CancelReason, Cancelled, Error};
 ///
 /// The first `Err`, from the body or a subtask, that came before the scope was cancelled. Failing
 /// that, [`Cancelled`] if the body returned `Ok` but a deadline or a cancel from outside made a
-/// subtask fail or be skipped. Otherwise the result is the body's.
+/// subtask fail or be skipped. Otherwise the result is the body's. Any later error stays with its
+/// subtask, for [`Subtask::outcome`].
 ///
 /// # Cancellation
 ///

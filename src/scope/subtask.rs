@@ -12,7 +12,7 @@ pub(super) type Outcome<T, E> = Result<T, Failure<E>>;
 /// Why a subtask gave no value.
 pub(super) struct Failure<E> {
     pub(super) cancelled: Cancelled,
-    /// Its own error, if the scope has left that with it.
+    /// Its own error, unless that became the scope's result.
     pub(super) error: Option<Box<Unread<E>>>,
 }
 
@@ -84,12 +84,14 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
         self.finish().map_err(|failure| failure.cancelled)
     }
 
-    /// Like [`join`](Self::join), but under [`AwaitAll`](crate::AwaitAll) it gives the subtask's own
-    /// error. Under other policies that error belongs to the scope, and this gives `Cancelled`.
+    /// Like [`join`](Self::join), but it gives the subtask's own error, also one that came after a
+    /// cancel. The exception is the error that fails the scope: that is the scope's result, and this
+    /// gives `Cancelled` for it.
     ///
     /// # Cancellation
     ///
-    /// As for [`join`](Self::join).
+    /// As for [`join`](Self::join). To wait for an outcome in a scope that has failed, put the call
+    /// in a [`shield`](crate::shield).
     #[doc(alias = "exception")]
     pub fn outcome(self) -> Result<T, E>
     where

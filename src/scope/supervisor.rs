@@ -4,6 +4,7 @@
 //! the scope was not cancelled when it came. It is recorded before anything is cancelled, so no error
 //! that the cancel causes can overtake it.
 
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,7 +46,8 @@ pub(super) struct Supervisor<E, X> {
 }
 
 struct Failures<E> {
-    first_error: Option<E>,
+    /// If a panic takes its place as the result, it goes to the failure hook.
+    first_error: Option<Box<Unread<E>>>,
     /// The scope cancelled its subtasks itself, so their being cut short is no failure.
     is_shut_down: bool,
     /// The deadline or outer cancel that made a subtask fail or be skipped.
@@ -82,11 +84,12 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
         X: 'env,
     {
         let deadline = options.timeout.map_or(Moment::NEVER, Moment::after);
+        let site = Location::caller();
         let result = RawScope::run(&*self, options.name, deadline, |scope| {
-            body(scope).map_err(|error| body_failed(scope, error))
+            body(scope).map_err(|error| body_failed(scope, error, site))
         });
         let Failures { first_error, cut_short, .. } = self.failures.get_mut();
-        match (first_error.take(), result, *cut_short) {
+        match (first_error.take().map(Unread::read), result, *cut_short) {
             (Some(error), ..) | (None, Err(Some(error)), _) => Err(error),
             (None, Ok(_), Some(cancelled)) => Err(cancelled.into()),
             (None, Ok(value), None) => Ok(value),
@@ -97,15 +100,16 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
 
 /// Gives the error back if the scope was cancelled already.
 #[cold]
-fn body_failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> Option<E> {
+fn body_failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E, site: Site) -> Option<E> {
     match scope.body_region().check() {
-        Ok(()) => fail(scope, error),
+        Ok(()) => fail(scope, error, site),
         Err(_) => Some(error),
     }
 }
 
 /// Cancels the scope. Gives the error back if another came first.
-fn fail<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> Option<E> {
+fn fail<E, X>(scope: &RawScope<'_, '_, E, X>, error: E, site: Site) -> Option<E> {
+    let error = Unread::new(error, site, Some(describe_displaced));
     let mut failures = scope.state.failures.lock();
     let later = match failures.first_error {
         Some(_) => Some(error),
@@ -113,7 +117,16 @@ fn fail<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> Option<E> {
     };
     drop(failures);
     scope.body_region().cancel(CancelReason::SiblingFailed);
-    later
+    later.map(Unread::read)
+}
+
+/// A scope's errors need not be printable, so this can give only their type.
+fn describe_displaced<E>(_: E) -> Error {
+    Error::new(format!(
+        "an error of type {} failed a scope, and a panic then took its place; to get the error, \
+         pass `Cancelled` on with `?` instead of unwrapping it",
+        std::any::type_name::<E>()
+    ))
 }
 
 pub(super) fn shutdown<E, X>(scope: &RawScope<'_, '_, E, X>) {
@@ -264,24 +277,18 @@ fn note_cut_short<E, X>(scope: &RawScope<'_, '_, E, X>, cancelled: Cancelled) {
 #[cold]
 fn failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> Failure<E> {
     let site = Context::with(|context| context.task().site()).expect("subtasks have a site");
-    let keep = |error, describe| Unread::new(error, site, describe);
-    let (state, cancelled, error) = match (cancellation(scope), &scope.state.on_error) {
-        (Some(cancelled), OnError::FailScope) => (SubtaskState::Cancelled, cancelled, None),
-        (Some(cancelled), OnError::Keep(_)) => {
-            (SubtaskState::Cancelled, cancelled, Some(keep(error, None)))
-        }
+    let sibling_failed = CancelReason::SiblingFailed.into();
+    let (state, cancelled, error, describe) = match (cancellation(scope), &scope.state.on_error) {
+        (Some(cancelled), _) => (SubtaskState::Cancelled, cancelled, Some(error), None),
         (None, OnError::FailScope) => {
-            drop(fail(scope, error));
-            (SubtaskState::Failed, CancelReason::SiblingFailed.into(), None)
+            (SubtaskState::Failed, sibling_failed, fail(scope, error, site), None)
         }
-        (None, OnError::Keep(describe)) => (
-            SubtaskState::Failed,
-            CancelReason::SiblingFailed.into(),
-            Some(keep(error, Some(*describe))),
-        ),
+        (None, OnError::Keep(describe)) => {
+            (SubtaskState::Failed, sibling_failed, Some(error), Some(*describe))
+        }
     };
     state.record();
-    Failure { cancelled, error }
+    Failure { cancelled, error: error.map(|error| Unread::new(error, site, describe)) }
 }
 
 #[cold]

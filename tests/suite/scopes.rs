@@ -158,6 +158,41 @@ fn the_first_error_wins_over_its_echoes_and_later_errors() {
 }
 
 #[test]
+fn errors_after_a_failure_or_a_cancel_stay_with_their_subtasks() {
+    simulated(|| {
+        let roll_back = || forever::<()>().map_err(|_| Fault::Own("rollback failed"));
+        let mut outcomes = Vec::new();
+        let result = scope(|s| {
+            let [cancelled, sibling] = [s.fork(roll_back), s.fork(roll_back)];
+            let first = s.fork(|| after::<()>(SECOND, Err(Fault::Own("first"))));
+            settle();
+            cancelled.cancel();
+            outcomes.extend([cancelled, sibling, first].map(|one| shield(|| one.outcome())));
+            Ok(())
+        });
+        assert_eq!(result, Err(Fault::Own("first")));
+        let own = || Err(Fault::Own("rollback failed"));
+        assert_eq!(outcomes, [own(), own(), cut(CancelReason::SiblingFailed)]);
+    });
+}
+
+#[test]
+fn an_error_that_a_panic_displaces_goes_to_the_failure_hook() {
+    struct Displaced;
+    impl From<Cancelled> for Displaced {
+        fn from(_: Cancelled) -> Self {
+            Self
+        }
+    }
+    let reports = || crate::common::unread_failures("Displaced failed a scope");
+    assert_eq!(reports(), 0);
+    assert!(scope(|s| Ok(s.fork(|| Err::<(), _>(Displaced)).join()?)).is_err());
+    assert_eq!(reports(), 0);
+    panic_message(|| scope(|s| Ok(s.fork(|| Err::<(), _>(Displaced)).join().unwrap())));
+    assert_eq!(reports(), 1);
+}
+
+#[test]
 fn an_echo_never_overtakes_its_cause_across_carriers() {
     let check = || {
         for round in 0..200 {
