@@ -21,3 +21,4 @@ page!(futures, "docs/futures.md");
 page!(async_code, "docs/async.md");
 page!(executors, "docs/executors.md");
 page!(testing, "docs/testing.md");
+page!(compiler_errors, "docs/compiler-errors.md");

@@ -1,6 +1,7 @@
 //! Deadlines, shields and checks: the calls that shape and read the current region.
 
 mod hook;
+mod misuse;
 #[cfg(feature = "signal")]
 mod signal;
 mod token;
@@ -21,6 +22,9 @@ pub use token::CancelToken;
 /// Nothing is interrupted by force, so a result that is ready late is still returned. Deadlines
 /// nest, and the earliest wins. A duration too large for the clock means never.
 ///
+/// A future that `f` returns runs later, with no deadline. Wait for it inside `f`, with
+/// [`block_on`](crate::block_on).
+///
 /// ```
 /// use std::time::Duration;
 /// use loomlet::{sleep, timeout};
@@ -29,7 +33,9 @@ pub use token::CancelToken;
 /// assert!(slept.unwrap_err().is_timeout());
 /// ```
 #[inline]
+#[track_caller]
 pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> R {
+    misuse::warn_if_deferred::<R>();
     Region::nested(Moment::after(limit), f)
 }
 
@@ -43,6 +49,7 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> R {
 /// assert!(timeout_at(deadline, || sleep(Duration::MAX)).unwrap_err().is_timeout());
 /// ```
 #[inline]
+#[track_caller]
 #[doc(alias = "WithDeadline")]
 pub fn timeout_at<R>(deadline: Instant, f: impl FnOnce() -> R) -> R {
     timeout(deadline.saturating_duration_since(crate::time::now()), f)

@@ -225,3 +225,16 @@ fn a_failure_keeps_its_cause() {
     let wrapped = Error::from(io::Error::from(io::ErrorKind::NotFound));
     assert_eq!(io::Error::from(wrapped).kind(), io::ErrorKind::NotFound);
 }
+
+#[test]
+fn a_timeout_that_only_makes_a_future_warns_once_with_the_callers_line() {
+    async fn fetch() {}
+    let exit = crate::common::in_child("warns", &[], || {
+        timeout(SECOND, || loomlet::block_on(fetch())).unwrap();
+        eprintln!("nothing so far");
+        (0..2).for_each(|_| drop(timeout(SECOND, fetch)));
+    });
+    let stderr = exit.unwrap().stderr;
+    assert!(stderr.starts_with("nothing so far"), "{stderr}");
+    assert_eq!(stderr.matches(&format!("the timeout at {}", file!())).count(), 1, "{stderr}");
+}
