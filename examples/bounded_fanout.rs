@@ -1,63 +1,79 @@
-//! Forks 100,000 calls at once, and lets 64 at a time reach a simulated downstream.
+//! Calls a flaky service with a slow tail, first directly and then through a `Downstream`.
 //!
-//! `cargo run --release --example bounded_fanout -- [latency in milliseconds, default 1]`
+//! `cargo run --release --example bounded_fanout`
 //!
-//! Each call that waits for a permit is a parked thread. Where the calls come from one loop,
-//! `max_concurrency` or `map_concurrent` bounds the memory too.
+//! The service fails 5% of requests, takes 100 times as long for 2%, and refuses any beyond 100 at
+//! once. The calls come in bursts of 200, and each has a deadline of one second.
 
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use loomlet::sync::Semaphore;
-use loomlet::{Cancelled, scope, sleep};
+use loomlet::{Backoff, CircuitBreaker, Downstream, Error, map_concurrent, sleep, timeout};
 
-const CALLS: u32 = 100_000;
-const PERMITS: u32 = 64;
+const CALLS: usize = 2_000;
+const BURST: usize = 200;
+const MILLI: Duration = Duration::from_millis(1);
 
-static DOWNSTREAM: Semaphore = Semaphore::new(PERMITS as usize);
-static IN_FLIGHT: AtomicU32 = AtomicU32::new(0);
-static PEAK: AtomicU32 = AtomicU32::new(0);
-static DONE: AtomicU32 = AtomicU32::new(0);
+/// Stands for another service.
+#[derive(Default)]
+struct Prices {
+    requests: AtomicU32,
+    running: AtomicU32,
+}
 
-fn call(latency: Duration) -> Result<(), Cancelled> {
-    let _permit = DOWNSTREAM.acquire()?;
-    PEAK.fetch_max(IN_FLIGHT.fetch_add(1, Relaxed) + 1, Relaxed);
-    sleep(latency)?;
-    IN_FLIGHT.fetch_sub(1, Relaxed);
-    DONE.fetch_add(1, Relaxed);
+impl Prices {
+    fn look_up(&self, item: usize) -> Result<usize, Error> {
+        self.requests.fetch_add(1, Relaxed);
+        let is_overloaded = self.running.fetch_add(1, Relaxed) >= 100;
+        let slept = sleep(if fastrand::u8(..100) < 2 { 500 * MILLI } else { 5 * MILLI });
+        self.running.fetch_sub(1, Relaxed);
+        slept?;
+        if is_overloaded || fastrand::u8(..100) < 5 {
+            return Err(Error::new("503 Service Unavailable"));
+        }
+        Ok(item * 3)
+    }
+}
+
+/// Makes all the calls with `call`, and prints how they went.
+fn measure(
+    title: &str,
+    call: impl Fn(&Prices, usize) -> Result<usize, Error> + Sync,
+) -> Result<(), Error> {
+    let (prices, mut outcomes) = (Prices::default(), Vec::new());
+    for first in (0..CALLS).step_by(BURST) {
+        outcomes.extend(map_concurrent(first..first + BURST, BURST, |item| -> Result<_, Error> {
+            let start = Instant::now();
+            let price = timeout(Duration::from_secs(1), || call(&prices, item));
+            Ok((start.elapsed(), price.is_ok()))
+        })?);
+    }
+    outcomes.sort();
+    let succeeded = outcomes.iter().filter(|(_, is_ok)| *is_ok).count();
+    let (median, p99) = (outcomes[CALLS / 2].0, outcomes[CALLS * 99 / 100].0);
+    println!(
+        "{title:<12}{succeeded:>5} of {CALLS} succeeded, with {} requests; median {median:.0?}, p99 {p99:.0?}",
+        prices.requests.into_inner()
+    );
     Ok(())
 }
 
-fn fan_out(latency: Duration) -> Result<(), Cancelled> {
-    scope(|s| {
-        for _ in 0..CALLS {
-            s.fork(move || call(latency));
-        }
-        while loomlet::timeout(Duration::from_millis(500), || s.join()).is_err() {
-            loomlet::check_cancelled()?;
-            let (done, waiting) = (DONE.load(Relaxed), DOWNSTREAM.queue_length());
-            println!("{done:>7} done, {:>2} in flight, {waiting} waiting", IN_FLIGHT.load(Relaxed));
-        }
-        Ok(())
-    })
-}
+fn main() -> Result<(), Error> {
+    measure("direct", Prices::look_up)?;
 
-fn main() -> ExitCode {
-    let millis = std::env::args().nth(1).map_or(Some(1.0), |text| text.parse::<f64>().ok());
-    let Some(Ok(latency)) = millis.map(|millis| Duration::try_from_secs_f64(millis / 1e3)) else {
-        eprintln!("usage: bounded_fanout [latency in milliseconds, such as 1 or 0.5]");
-        return ExitCode::FAILURE;
-    };
-    let floor = latency.saturating_mul(CALLS.div_ceil(PERMITS));
-    println!("{CALLS} calls of {latency:?} through {PERMITS} permits need at least {floor:.2?}");
+    let downstream = Downstream::builder("prices")
+        .max_concurrency(64)
+        .attempt_timeout(100 * MILLI)
+        .retry(Backoff::new().delays(5 * MILLI, 100 * MILLI))
+        .hedge_after(20 * MILLI)
+        .circuit_breaker(CircuitBreaker::new())
+        .build();
+    measure("Downstream", |prices, item| downstream.call(|| prices.look_up(item)))?;
 
-    let start = Instant::now();
-    if let Err(error) = fan_out(latency) {
-        eprintln!("{error}");
-        return ExitCode::FAILURE;
-    }
-    let (done, peak) = (DONE.load(Relaxed), PEAK.load(Relaxed));
-    println!("{done} calls took {:.2?}, with a peak of {peak} in flight", start.elapsed());
-    ExitCode::SUCCESS
+    let metrics = downstream.metrics();
+    println!(
+        "It made {} retries and {} hedges, and its circuit is {}.",
+        metrics.retries, metrics.hedges, metrics.circuit
+    );
+    Ok(())
 }

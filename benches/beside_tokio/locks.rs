@@ -96,7 +96,7 @@ pub fn run(bench: &Bench) {
 }
 
 /// Shares `size` turns among the contenders.
-fn contend(size: usize, turn: impl Fn(usize) + Sync) {
+pub fn contend(size: usize, turn: impl Fn(usize) + Sync) {
     let threads = size.min(CONTENDERS);
     scope(|s| -> Result<(), Cancelled> {
         for _ in 0..threads {
@@ -110,7 +110,7 @@ fn contend(size: usize, turn: impl Fn(usize) + Sync) {
     .unwrap();
 }
 
-async fn contend_on_tokio<L, F>(size: usize, lock: L, turns: impl Fn(Arc<L>, usize) -> F)
+pub async fn contend_on_tokio<L, F>(size: usize, lock: L, turns: impl Fn(Arc<L>, usize) -> F)
 where
     F: Future<Output = ()> + Send + 'static,
 {

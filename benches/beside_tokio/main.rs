@@ -3,6 +3,7 @@
 //! `cargo bench --bench beside_tokio [-- FILTER...]` prints a table of nanoseconds per operation.
 
 mod channels;
+mod downstreams;
 mod fan_out;
 mod futures;
 mod harness;
@@ -19,5 +20,6 @@ fn main() {
     io::run(&bench);
     channels::run(&bench);
     fan_out::run(&bench);
+    downstreams::run(&bench);
     futures::run(&bench);
 }

@@ -217,3 +217,32 @@ fn reports_name_the_users_line_for_every_kind_of_fan_out_and_for_a_hedge() {
         Downstream::builder("slow").hedge_after(Duration::ZERO).build().call(attempt)
     });
 }
+
+/// A debug build is too slow for two million items, and its own code is large. So there it takes
+/// 40 MB of items, and counts only what they add.
+#[test]
+#[cfg(all(target_os = "linux", not(loomlet_asan)))]
+fn two_million_items_go_through_a_pipeline_and_batches_in_under_20_mb() {
+    fn peak_bytes_after(items: usize) -> usize {
+        let (sender, rows) = channel::bounded(1000);
+        let received = scope(|s| -> Result<usize, Error> {
+            let batches = std::iter::from_fn(|| rows.recv_batch(1000, 10 * MILLI).ok());
+            let received = s.fork(|| Ok(batches.map(|batch: Vec<Vec<u8>>| batch.len()).sum()));
+            for row in s.map_ordered(0..items, 64, |_| Ok(yield_now().map(|()| vec![1; 2000])?)) {
+                sender.send(row?)?;
+            }
+            sender.close();
+            Ok(received.join()?)
+        });
+        assert_eq!(received.unwrap(), items);
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        1024 * peak.trim_end_matches("kB").trim().parse::<usize>().unwrap()
+    }
+    crate::common::passes_alone(&[], || {
+        let (before, items) =
+            if cfg!(debug_assertions) { (peak_bytes_after(100), 20_000) } else { (0, 2_000_000) };
+        let peak = peak_bytes_after(items) - before;
+        assert!(peak < 20_000_000, "{peak} bytes");
+    });
+}

@@ -6,6 +6,7 @@ mod databases;
 mod simulated;
 mod streams;
 mod transactions;
+mod sync_postgres;
 mod web;
 mod with_axum;
 mod with_reqwest;
