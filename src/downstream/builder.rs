@@ -45,7 +45,7 @@ impl DownstreamBuilder {
         self
     }
 
-    /// Finds the concurrency limit from the latency of attempts. The limit starts at 8, rises while
+    /// Finds the concurrency limit from the latency of attempts. The limit starts at 4, rises while
     /// it is in full use, and falls when more concurrency only makes the service slower.
     ///
     /// It never passes [`max_concurrency`](Self::max_concurrency), if that is set too.
