@@ -73,12 +73,33 @@ fn current_handler(signal: c_int) -> usize {
     swap_action(signal, None).sa_sigaction
 }
 
-/// Including a stack splits its mapping for good, so it waits until the process is about to end.
-/// Some programs take faults all day, as for WebAssembly's traps.
-extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+/// Calls the handler of `action`, if it has one.
+///
+/// # Safety
+///
+/// `action` was once the signal's, and the other arguments are those of a handler that is running.
+pub(super) unsafe fn call_handler(
+    action: &libc::sigaction,
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
     type Plain = extern "C" fn(c_int);
     type WithInfo = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
+    // SAFETY: the action's flags say which signature its handler has.
+    unsafe {
+        match (action.sa_sigaction, action.sa_flags & libc::SA_SIGINFO) {
+            (libc::SIG_DFL | libc::SIG_IGN, _) => {}
+            (handler, 0) => mem::transmute::<usize, Plain>(handler)(signal),
+            (handler, _) => mem::transmute::<usize, WithInfo>(handler)(signal, info, context),
+        }
+    }
+}
+
+/// Including a stack splits its mapping for good, so it waits until the process is about to end.
+/// Some programs take faults all day, as for WebAssembly's traps.
+extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let Some(handlers) = HANDLERS.get() else { return };
     let Some((_, previous)) = handlers.previous.iter().find(|it| it.0 == signal) else { return };
     if MEMORY_FAULTS.contains(&signal) {
@@ -92,13 +113,8 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
     if signal == libc::SIGABRT || previous.sa_flags & libc::SA_RESETHAND != 0 {
         include_running_stacks();
     }
-    // SAFETY: the kernel gave us this handler, and its flags say which signature it has.
-    unsafe {
-        match previous.sa_flags & libc::SA_SIGINFO {
-            0 => mem::transmute::<usize, Plain>(previous.sa_sigaction)(signal),
-            _ => mem::transmute::<usize, WithInfo>(previous.sa_sigaction)(signal, info, context),
-        }
-    }
+    // SAFETY: the kernel gave us this action and these arguments.
+    unsafe { call_handler(previous, signal, info, context) };
     if current_handler(signal) == libc::SIG_DFL {
         include_running_stacks();
     }

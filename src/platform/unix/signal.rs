@@ -15,10 +15,11 @@ use libc::__errno_location as errno;
 use libc::__error as errno;
 use libc::{SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
 
+use super::fault::call_handler;
 use crate::platform::start_thread;
 
-/// The signal that is caught, and the action that it had before.
-static CAUGHT: OnceLock<(c_int, libc::sigaction)> = OnceLock::new();
+/// The action that the signal had before it was caught.
+static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 /// The socket to the listening thread, and the process that has that thread. A forked child does not.
 static LISTENER: OnceLock<(UnixStream, u32)> = OnceLock::new();
 
@@ -40,9 +41,9 @@ impl Signal {
             .map(|(_, number)| Self(number))
     }
 
-    /// Stops the signal from ending the process. Only the first signal to be caught is.
+    /// Stops the signal from ending the process. A process catches only one, so later calls do nothing.
     pub(crate) fn catch(self) {
-        CAUGHT.get_or_init(|| {
+        PREVIOUS.get_or_init(|| {
             // SAFETY: all zeros is a valid `sigaction`, and `handle` is async-signal-safe.
             unsafe {
                 let (mut ours, mut previous): (libc::sigaction, _) = (mem::zeroed(), mem::zeroed());
@@ -50,7 +51,7 @@ impl Signal {
                 // The signal may come to a virtual thread whose stack has no room for it.
                 ours.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
                 libc::sigaction(self.0, &raw const ours, &raw mut previous);
-                (self.0, previous)
+                previous
             }
         });
     }
@@ -75,9 +76,6 @@ impl Signal {
 }
 
 extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    type Plain = extern "C" fn(c_int);
-    type WithInfo = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
-
     let (file, bytes): (_, &[u8]) = match LISTENER.get() {
         Some((socket, process)) if *process == std::process::id() => (socket.as_raw_fd(), &[0]),
         _ => (
@@ -91,15 +89,8 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         libc::write(file, bytes.as_ptr().cast(), bytes.len());
         *errno() = saved;
     }
-    let Some((_, previous)) = CAUGHT.get() else { return };
-    // SAFETY: the kernel gave us this handler, and its flags say which signature it has.
-    unsafe {
-        match previous.sa_sigaction {
-            libc::SIG_DFL | libc::SIG_IGN => {}
-            handler if previous.sa_flags & libc::SA_SIGINFO != 0 => {
-                mem::transmute::<usize, WithInfo>(handler)(signal, info, context);
-            }
-            handler => mem::transmute::<usize, Plain>(handler)(signal),
-        }
+    if let Some(previous) = PREVIOUS.get() {
+        // SAFETY: the kernel gave us this action and these arguments.
+        unsafe { call_handler(previous, signal, info, context) };
     }
 }
