@@ -47,7 +47,7 @@ use crate::unhandled;
 #[must_use = "a continuation does nothing until it is run"]
 #[doc(alias("Coroutine", "Generator"))]
 pub struct Continuation<Input = (), Yield = (), Return = ()> {
-    core: RawContinuation<Input, Yield, Return>,
+    raw: RawContinuation<Input, Yield, Return>,
     site: Site,
 }
 
@@ -112,9 +112,9 @@ impl<Input: 'static, Yield: 'static, Return: 'static> Continuation<Input, Yield,
         stack_size: Option<usize>,
         body: impl FnOnce(Yielder<Input, Yield>, Input) -> Return + 'static,
     ) -> Self {
-        let core =
-            RawContinuation::new(stack_size, Box::new(|hook, input| body(Yielder(hook), input)));
-        Self { core, site: Location::caller() }
+        let raw =
+            RawContinuation::new(stack_size, Box::new(|point, input| body(Yielder(point), input)));
+        Self { raw, site: Location::caller() }
     }
 
     /// Runs the body until it yields or returns. `input` is its argument the first time, and after
@@ -135,7 +135,7 @@ impl<Input: 'static, Yield: 'static, Return: 'static> Continuation<Input, Yield,
     #[inline]
     #[doc(alias = "resume")]
     pub fn run(&mut self, input: Input) -> Result<Step<Yield, Return>, RunError> {
-        match self.core.resume(input) {
+        match self.raw.resume(input) {
             Ok(CoroutineResult::Yield(value)) => Ok(Step::Yielded(value)),
             Ok(CoroutineResult::Return(Ok(value))) => Ok(Step::Returned(value)),
             Ok(CoroutineResult::Return(Err(panic))) => resume_unwind(panic),
@@ -152,13 +152,13 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
     /// Whether the body has returned or panicked.
     #[doc(alias = "isDone")]
     pub fn is_done(&self) -> bool {
-        self.core.is_done()
+        self.raw.is_done()
     }
 }
 
 impl<Input, Yield, Return> Drop for Continuation<Input, Yield, Return> {
     fn drop(&mut self) {
-        if let Some(panic) = self.core.cancel() {
+        if let Some(panic) = self.raw.cancel() {
             unhandled::report(&Error::from_panic(panic), self.site);
         }
     }

@@ -246,7 +246,7 @@ impl Pool {
         state.idle.push_back(woken.clone());
         drop(state);
         let leave_at =
-            if tls_guard::is_barred() { Moment::NEVER } else { Moment::after(KEEP_ALIVE) };
+            if tls_guard::must_stay_alive() { Moment::NEVER } else { Moment::after(KEEP_ALIVE) };
         while !woken.is_set.load(Acquire) && !leave_at.has_passed() {
             park_shielded(WaitKind::Park.wait().until(leave_at));
         }

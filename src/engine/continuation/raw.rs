@@ -1,8 +1,8 @@
 //! A second stack within a thread, and the switch to and from it.
 //!
 //! A thread's context points into the stack that is running: at its regions, its bindings and its
-//! continuations. Each resume swaps that [`View`] in, and out again afterwards. A yield to an outer
-//! continuation needs no more: the outer resume stores the view of the inner one that was running.
+//! continuations. Each resume swaps that [`View`] in, and out again afterwards. This also covers a
+//! yield to an outer continuation: the outer resume saves the view of the inner one that was running.
 //!
 //! # Invariants
 //!
@@ -31,7 +31,7 @@ use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::task::context::{Context, Level, Regions};
 use crate::engine::task::region::Region;
 use crate::engine::task::scoped_values::Bindings;
-use crate::engine::task::spans::{self, Aside};
+use crate::engine::task::spans::{self, SavedSpans};
 use crate::engine::task::thread_locals;
 use crate::engine::time::clock::Moment;
 use crate::engine::tls_guard;
@@ -61,7 +61,7 @@ pub(crate) enum BadYield {
     InsideInitialiser,
 }
 
-/// What a continuation's body suspends it by.
+/// The state that a continuation shares with its body, which uses it to yield.
 pub(crate) struct SuspendPoint<I, Y> {
     level: Level,
     /// Cancelled when the continuation is dropped, or its thread's runtime closes.
@@ -71,7 +71,7 @@ pub(crate) struct SuspendPoint<I, Y> {
     yielder: Cell<*const Yielder<Option<I>, Y>>,
 }
 
-/// A continuation, less its public dress.
+/// The state machine behind the public `Continuation`.
 pub(crate) struct RawContinuation<I, Y, R>(State<I, Y, R>);
 
 enum State<I, Y, R> {
@@ -83,10 +83,10 @@ enum State<I, Y, R> {
 /// Dropping one leaks its stack (invariant 2).
 struct Started<I, Y, R> {
     coroutine: ManuallyDrop<Frames<I, Y, R>>,
-    hook: Rc<SuspendPoint<I, Y>>,
+    point: Rc<SuspendPoint<I, Y>>,
     thread_id: u64,
     view: View,
-    spans: Option<Aside>,
+    spans: Option<SavedSpans>,
     lender: Lender,
 }
 
@@ -169,38 +169,38 @@ impl<I: 'static, Y: 'static, R: 'static> RawContinuation<I, Y, R> {
             unreachable!("it was new just now")
         };
         let (level, region, yielder) = (Level::default(), Region::new(), Cell::default());
-        let hook = Rc::new(SuspendPoint {
+        let point = Rc::new(SuspendPoint {
             level,
             region,
             is_dropped: Cell::new(false),
             bindings,
             yielder,
         });
-        // The body borrows from the carrier: its region, and in scopes its pool.
+        // The body borrows from the carrier: its region, and its runtime if it opens a scope.
         let runtime = Carrier::with(|it| it.map(|it| (it.remote.clone(), it.runtime.clone())));
         let parent = runtime.as_ref().map(|(remote, _)| &*remote.region);
         // SAFETY: the region is new and on the heap. It is unlinked on this carrier when the body
         // ends, or else leaked with its parent (invariant 2).
-        unsafe { hook.region.attach(parent, context.key, Moment::NEVER) };
-        let root = NonNull::from(&hook.region);
+        unsafe { point.region.attach(parent, context.key, Moment::NEVER) };
+        let root = NonNull::from(&point.region);
         let view = View {
             regions: Regions { innermost: root, anchor: root },
-            bindings: NonNull::from(&hook.bindings),
+            bindings: NonNull::from(&point.bindings),
             stack: stack.bounds(),
-            continuation: &raw const hook.level,
+            continuation: &raw const point.level,
         };
-        let held = (hook.clone(), runtime);
+        let held = (point.clone(), runtime);
         let coroutine = Coroutine::with_stack(stack, move |yielder, input: Option<I>| {
-            let (hook, _runtime) = held;
-            hook.yielder.set(yielder);
+            let (point, _runtime) = held;
+            point.yielder.set(yielder);
             // Nothing may unwind out of a coroutine.
-            catch(|| body(hook.clone(), input.expect("the first resume has an input")))
+            catch(|| body(point.clone(), input.expect("the first resume has an input")))
         });
         tls_guard::note_start();
         thread_locals::prepare();
         self.0 = State::Started(Started {
             coroutine: ManuallyDrop::new(coroutine),
-            hook,
+            point,
             thread_id: context.task().id,
             view,
             spans: None,
@@ -218,8 +218,8 @@ impl<I, Y, R> RawContinuation<I, Y, R> {
     /// Cancels a started body, and runs it to its end if this thread may. Returns its panic.
     pub(crate) fn cancel(&mut self) -> Option<Payload> {
         let State::Started(started) = &self.0 else { return None };
-        started.hook.is_dropped.set(true);
-        started.hook.region.cancel(CancelReason::Requested);
+        started.point.is_dropped.set(true);
+        started.point.region.cancel(CancelReason::Requested);
         // An outer continuation was leaked in the middle of resuming this one, or it never began.
         if started.coroutine.done() || !started.coroutine.started() {
             return None;
@@ -232,7 +232,7 @@ impl<I, Y, R> RawContinuation<I, Y, R> {
         let State::Started(started) = &mut self.0 else { return Err(Refusal::Finished) };
         let run_inside = thread_locals::enclosing_on_this_stack(context);
         let is_in_destructor = |cause| cause == Some(HoldCause::Callback);
-        let is_ending = tls_guard::has_begun()
+        let is_ending = tls_guard::is_thread_ending()
             || is_in_destructor(run_inside)
             || context.levels().any(|level| is_in_destructor(level.run_inside.get()));
         if is_ending && started.coroutine.started() {
@@ -242,14 +242,14 @@ impl<I, Y, R> RawContinuation<I, Y, R> {
         if started.thread_id != context.task().id || started.coroutine.done() {
             return Err(Refusal::WrongThread);
         }
-        let outer_spans = spans::in_use().then(spans::set_aside);
+        let outer_spans = spans::in_use().then(spans::exit_all);
         if let Some(spans) = started.spans.take() {
             spans.restore();
         }
 
         let outer = started.view.swap_into(context);
-        started.hook.level.outer.set(outer.continuation);
-        started.hook.level.run_inside.set(run_inside);
+        started.point.level.outer.set(outer.continuation);
+        started.point.level.run_inside.set(run_inside);
         let passed_bytes = size_of::<(Option<I>, Event<Y, R>)>();
         // SAFETY: the outer view's stack is the one that is running.
         let event =
@@ -259,10 +259,10 @@ impl<I, Y, R> RawContinuation<I, Y, R> {
         if let CoroutineResult::Yield(_) = event {
             tls_guard::note_yield();
             started.lender.note_yield();
-            started.spans = spans::in_use().then(spans::set_aside);
+            started.spans = spans::in_use().then(spans::exit_all);
         } else if let State::Started(ended) = mem::replace(&mut self.0, State::Finished) {
             tls_guard::note_finish();
-            ended.hook.region.unlink();
+            ended.point.region.unlink();
             ended.lender.take_back(ManuallyDrop::into_inner(ended.coroutine).into_stack());
         }
         if let Some(spans) = outer_spans {

@@ -21,7 +21,7 @@ pub(super) fn find(threads: &[ThreadInfo], steady: &HashSet<u64>) -> Vec<Vec<u64
         }
     }
 
-    // Depth first. Each edge is used up as it is followed, so each cycle is met once.
+    // A depth-first search that removes each edge as it follows it, so that it finds each cycle once.
     let mut cycles = Vec::new();
     for start in starts {
         let (mut path, mut depth_of) = (vec![start], HashMap::from([(start, 0)]));

@@ -79,14 +79,14 @@ struct FiberInfo<'a> {
 
 #[inline(always)]
 fn run_thread(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
-    // SAFETY: neither this function nor the context uses it once `run` has tidied for the last time.
+    // SAFETY: neither this function nor the context uses it once `run` has cleaned up for the last time.
     let task = unsafe { runnable.peek() };
     // SAFETY: the scope lives until this thread is counted out, after its last use here.
     let scope = task.origin.scope.map(|scope| unsafe { scope.as_ref() });
     let parent =
         scope.map_or(&*carrier.remote.region, |scope| scope.region_on(carrier.remote.index));
     let address = ReadyQueue::with(|queue| queue.admit(fiber.slot));
-    // SAFETY: the region is on the heap and unused so far; `tidy` unlinks it while `parent` lives.
+    // SAFETY: the region is on the heap and unused so far; `clean_up` unlinks it while `parent` lives.
     unsafe { task.region.attach(Some(parent), address, Moment::NEVER) };
 
     let (id, site, sibling_key) = (task.id, task.origin.site, task.origin.sibling_key);

@@ -84,7 +84,7 @@ impl fmt::Display for Label<'_> {
     }
 }
 
-/// Who a thread is.
+/// The ids and spawn site of a thread, which do not change while it runs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Identity {
     pub(crate) id: u64,

@@ -14,8 +14,8 @@ const CARRIER: &[&str] = &[
     concat!(env!("CARGO_MANIFEST_DIR"), "/src/engine/scheduler/"),
 ];
 
-/// The machinery between a user's functions.
-const PLUMBING: &[&str] = &[
+/// Frames that say nothing about what a thread is doing, and are left out.
+const HIDDEN: &[&str] = &[
     "loomlet::engine::",
     "loomlet::error::panic::",
     "loomlet::platform::",
@@ -61,7 +61,7 @@ impl Symbols {
         });
         let own = frames.take_while(|line| !is_among(CARRIER, line));
         let stack: Stack = own
-            .filter(|line| !is_among(PLUMBING, line) && !line.starts_with("stack_call_"))
+            .filter(|line| !is_among(HIDDEN, line) && !line.starts_with("stack_call_"))
             .collect();
         self.stacks.insert(trace.to_vec(), stack.clone());
         stack

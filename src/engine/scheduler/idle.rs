@@ -91,7 +91,7 @@ impl Scheduler<'_> {
     /// Idles as a spare that is not needed, and so serves only the threads that it has.
     fn wait_off_duty(&mut self, idle_since: Moment) -> Outcome {
         let carrier = self.carrier;
-        let is_empty = carrier.remote.live() == 0 && !tls_guard::is_barred();
+        let is_empty = carrier.remote.live() == 0 && !tls_guard::must_stay_alive();
         let leave_at = if is_empty { idle_since + SPARE_KEEP_ALIVE } else { Moment::NEVER };
         fence(SeqCst);
         loop {
@@ -155,7 +155,7 @@ impl Scheduler<'_> {
         remote.os_thread.store(0, Relaxed);
         remote.load.is_busy.store(false, Relaxed);
         remote.set_on_duty(false);
-        if tls_guard::is_barred() {
+        if tls_guard::must_stay_alive() {
             // This OS thread will never end, so nobody may join it.
             os_threads.threads.retain(|thread| thread.thread().id() != std::thread::current().id());
         }

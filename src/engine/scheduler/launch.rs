@@ -58,7 +58,7 @@ pub(crate) fn spawn_carrier(
     let ((report, outcome), index) = (mpsc::channel(), remote.index);
     let (runtime, occupancy) = (runtime.clone(), Occupancy(remote.clone()));
     let thread = platform::start_runtime_thread(format!("loomlet-{index}"), move || {
-        let mut _bar = None;
+        let mut _stay_alive = None;
         let mut job = Some((work, report, occupancy));
         let mut run = || {
             if let Some((work, report, occupancy)) = job.take() {
@@ -66,7 +66,7 @@ pub(crate) fn spawn_carrier(
                 if let Err(error) = run_carrier(&runtime, &occupancy.0, is_ready, work) {
                     _ = report.send(Err(error));
                 }
-                _bar = tls_guard::is_barred().then(|| tls_guard::Bar);
+                _stay_alive = tls_guard::must_stay_alive().then(|| tls_guard::StayAlive);
             }
         };
         runtime.enter_async_runtime(index, || match &runtime.config.around_carrier {

@@ -328,7 +328,7 @@ impl Context {
         suspend: Suspend,
         on_thread: Option<&dyn Fn() -> u64>,
     ) {
-        let spans = self.move_spans(spans::set_aside);
+        let spans = self.move_spans(spans::exit_all);
         while_suspended(|| self.suspend(yielder, suspend, on_thread));
         if let Some(spans) = spans {
             self.move_spans(|| spans.restore());

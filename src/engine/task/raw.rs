@@ -1,7 +1,7 @@
 //! A virtual thread on the heap: one allocation holding its header, then its job, then its output.
 //!
 //! Three kinds of owner count in its state: the one [`Runnable`], at most one [`RawJoinHandle`], and any
-//! number of [`TaskRef`]s. The last to leave frees it.
+//! number of [`TaskRef`]s. The last one to be dropped frees it.
 //!
 //! | Bit         | Set by                        | Meaning                                           |
 //! |-------------|-------------------------------|---------------------------------------------------|
@@ -9,7 +9,7 @@
 //! | `JOINER`    | the handle, before `DONE`     | `joiner` holds a waker.                           |
 //! | `DONE`      | the runnable                  | The job has ended and the output is written.      |
 //! | `PANICKED`  | the runnable, before `DONE`   | The job panicked, and left no output.             |
-//! | `REQUESTED` | `cancel`                      | This very thread was asked to stop.               |
+//! | `REQUESTED` | `cancel`                      | This thread itself was asked to stop.             |
 //! | `UNPARKED`  | `unpark`; `park` clears it    | The token of `thread::park`.                      |
 //!
 //! # Invariants
@@ -50,10 +50,10 @@ const UNPARKED: usize = 1 << 4;
 const PANICKED: usize = 1 << 5;
 const ONE_OWNER: usize = 1 << 6;
 
-/// A job learns whether it may start. If not, it only tidies up and says why.
+/// Tells a job whether it may start. If not, it only drops what it owns and returns the reason.
 pub(crate) type Start = Result<(), Cancelled>;
 
-/// What few threads have, kept apart so that the rest stay small.
+/// Fields that few threads use. They are boxed, so that other threads stay small.
 #[derive(Default)]
 pub(crate) struct Extras {
     pub(crate) names: Names,
@@ -181,7 +181,7 @@ impl Header {
         self.origin.extras.as_ref()?.names.thread.as_deref()
     }
 
-    /// Where it was made. OS threads have no such place.
+    /// The line that spawned it. OS threads have none.
     pub(crate) fn site(&self) -> Option<Site> {
         self.origin.site
     }
@@ -223,7 +223,7 @@ impl Header {
         self.state.load(Acquire) & PANICKED != 0
     }
 
-    /// A byte for the thread's maker to use, such as for how it ended. It starts at zero.
+    /// A byte for the code that spawned the thread to use, such as for how it ended. It starts at zero.
     pub(crate) fn note(&self) -> u8 {
         self.note.load(Relaxed)
     }
@@ -243,7 +243,7 @@ impl Header {
     }
 
     pub(crate) fn unpark(&self) {
-        // If the thread has looked for the token, this sees the address that it had stored by then.
+        // If the thread has looked for the token, this sees the key that it had stored by then.
         if self.state.fetch_or(UNPARKED, AcqRel) & (UNPARKED | DONE) == 0 {
             self.key().wake();
         }
@@ -292,7 +292,7 @@ impl Drop for TaskRef {
     }
 }
 
-/// The right and the duty to run a thread. Dropping it leaks the job, and hangs the joiner.
+/// The handle by which the scheduler runs a thread, exactly once. Dropping it leaks the job, and hangs the joiner.
 pub(crate) struct Runnable(ManuallyDrop<TaskRef>);
 
 impl Deref for Runnable {
@@ -373,7 +373,7 @@ impl Runnable {
         }
     }
 
-    /// Whether it has been cancelled, so that running it would only tidy up.
+    /// Whether it has been cancelled, so that running it would only clean up.
     pub(crate) fn is_cancelled(&self) -> bool {
         self.region.check().is_err()
             || self.scope().is_some_and(|scope| scope.members.check().is_err())
@@ -398,27 +398,27 @@ impl Runnable {
     ///
     /// # Safety
     ///
-    /// It is never dropped, nor used after [`run`](Self::run) has called `tidy` for the last time.
+    /// It is never dropped, nor used after [`run`](Self::run) has called `clean_up` for the last time.
     #[inline]
     pub(crate) unsafe fn peek(&self) -> ManuallyDrop<TaskRef> {
         ManuallyDrop::new(TaskRef(self.0.0))
     }
 
-    /// Runs the job, then `tidy` with its panic if any, and hands over the output. If that runs
-    /// user code, the output's destructor or a joiner's waker, `tidy` is called again.
+    /// Runs the job, then `clean_up` with its panic if any, and hands over the output. If that runs
+    /// user code, the output's destructor or a joiner's waker, `clean_up` is called again.
     ///
-    /// The header may be gone when this returns, but not before the last call of `tidy` has.
+    /// The header may be gone when this returns, but not before the last call of `clean_up` has.
     #[inline(always)]
-    pub(crate) fn run(self, start: Start, tidy: impl Fn(Option<Payload>)) {
+    pub(crate) fn run(self, start: Start, clean_up: impl Fn(Option<Payload>)) {
         let header = self.0.0;
         // SAFETY: `self` is consumed, so this happens once.
-        tidy(unsafe { (self.vtable.run)(header, start) });
+        clean_up(unsafe { (self.vtable.run)(header, start) });
 
         let state = self.state.load(Acquire);
         if state < 2 * ONE_OWNER {
             // Nobody else can see the task, so there is no one to tell.
             self.state.store(state | DONE, Relaxed);
-            return self.settle(state, tidy);
+            return self.complete(state, clean_up);
         }
         if state & (HANDLE | JOINER) == HANDLE
             && self
@@ -429,7 +429,7 @@ impl Runnable {
             return;
         }
         let state = self.state.fetch_or(DONE, AcqRel);
-        self.settle(state, tidy);
+        self.complete(state, clean_up);
     }
 
     /// Drops an output that nobody will claim, and wakes the joiner. `state` is from just before
@@ -438,22 +438,22 @@ impl Runnable {
     /// Each step is caught on its own. If a panic in the first skipped the second, the waker would be
     /// dropped along with the header, and its destructor could still reach that header.
     #[inline]
-    fn settle(self, state: usize, tidy: impl Fn(Option<Payload>)) {
+    fn complete(self, state: usize, clean_up: impl Fn(Option<Payload>)) {
         let task = ManuallyDrop::into_inner(self.0);
         if state & HANDLE == 0 {
             // SAFETY: invariant 1.
-            tidy(catch(|| unsafe { (task.vtable.drop_output)(task.0) }).err());
+            clean_up(catch(|| unsafe { (task.vtable.drop_output)(task.0) }).err());
         }
         if state & JOINER != 0
             // SAFETY: invariant 2.
             && let Some(joiner) = unsafe { (*task.joiner.get()).take() }
         {
-            tidy(catch(|| joiner.wake()).err());
+            clean_up(catch(|| joiner.wake()).err());
         }
     }
 }
 
-/// The claim to a thread's output. Dropping it detaches the thread.
+/// The handle that takes a thread's output. Dropping it detaches the thread.
 pub(crate) struct RawJoinHandle<T> {
     task: ManuallyDrop<TaskRef>,
     output: NonNull<Option<T>>,

@@ -2,7 +2,7 @@
 //!
 //! Subscribers keep a stack of entered spans for each OS thread. So a virtual thread exits all its
 //! spans before it gives up its carrier, and enters them again afterwards. That happens in the
-//! midst of a wait, which must not unwind, so a subscriber's panics are dropped here.
+//! middle of a wait, which must not unwind, so a subscriber's panics are dropped here.
 
 #[cfg(not(feature = "tracing"))]
 pub(crate) use disabled::*;
@@ -29,7 +29,7 @@ mod enabled {
     }
 
     /// The spans that a suspended thread was in. Holding them keeps them open.
-    pub(crate) struct Aside {
+    pub(crate) struct SavedSpans {
         /// Usually the only one, so it takes no allocation.
         outermost: Span,
         /// Innermost first.
@@ -37,21 +37,21 @@ mod enabled {
     }
 
     #[cold]
-    pub(crate) fn set_aside() -> Aside {
-        let mut aside = Aside { outermost: Span::none(), others: Vec::new() };
+    pub(crate) fn exit_all() -> SavedSpans {
+        let mut saved = SavedSpans { outermost: Span::none(), others: Vec::new() };
         catch(|| {
             while let span = Span::current()
                 && span.with_subscriber(|(id, dispatch)| dispatch.exit(id)).is_some()
             {
-                let inner = std::mem::replace(&mut aside.outermost, span);
-                aside.others.extend((!inner.is_none()).then_some(inner));
+                let inner = std::mem::replace(&mut saved.outermost, span);
+                saved.others.extend((!inner.is_none()).then_some(inner));
             }
         })
         .unwrap_or_else(discard_panic);
-        aside
+        saved
     }
 
-    impl Aside {
+    impl SavedSpans {
         #[cold]
         pub(crate) fn restore(self) {
             for span in std::iter::once(self.outermost).chain(self.others.into_iter().rev()) {
@@ -81,13 +81,13 @@ mod disabled {
         None
     }
 
-    pub(crate) struct Aside;
+    pub(crate) struct SavedSpans;
 
-    pub(crate) fn set_aside() -> Aside {
-        Aside
+    pub(crate) fn exit_all() -> SavedSpans {
+        SavedSpans
     }
 
-    impl Aside {
+    impl SavedSpans {
         pub(crate) fn restore(self) {}
     }
 }
