@@ -61,8 +61,9 @@ fn a_later_handler_can_survive_the_signal_of_a_crash() {
     });
 }
 
-/// Starts a thread that keeps its carrier for good, with `marker` on its stack.
-fn stick_a_carrier(runtime: &Runtime, marker: u8) -> usize {
+/// Starts a runtime whose one thread keeps its carrier for good, with `marker` on its stack.
+fn stick_a_carrier(marker: u8) -> usize {
+    let runtime = std::mem::ManuallyDrop::new(runtime(1));
     let (sender, address) = mpsc::channel();
     runtime.spawn(move || {
         with_marker(marker, || (sender.send(stack_address()), std::thread::sleep(HOUR)))
@@ -80,8 +81,8 @@ fn with_marker<R>(marker: u8, f: impl FnOnce() -> R) -> R {
 fn an_abort_puts_only_the_running_stacks_in_the_core_file() {
     passes_alone(&[], || {
         setup::handle(libc::SIGABRT, note_mask, 0, &[]);
-        let (stuck, crashing) = (runtime(1), runtime(1));
-        let mut running = vec![stick_a_carrier(&stuck, 0)];
+        let crashing = runtime(1);
+        let mut running = vec![stick_a_carrier(0)];
         crashing.run(|| {
             let (sender, address) = channel::bounded(1);
             spawn(move || (sender.send(stack_address()), sleep(HOUR)));
@@ -95,7 +96,6 @@ fn an_abort_puts_only_the_running_stacks_in_the_core_file() {
             running.extend(resume(&mut aborts));
             assert!(running.iter().all(|&it| is_in_core_files(it)) && !is_in_core_files(parked));
         });
-        std::mem::forget(stuck);
     });
 }
 
@@ -115,9 +115,9 @@ fn a_core_file_is_small_and_has_the_running_stacks() {
             let folder = std::env::var("FOLDER").unwrap();
             fs::create_dir(&folder).and_then(|()| std::env::set_current_dir(folder)).unwrap();
             setup::limit(libc::RLIMIT_CORE, 1 << 30);
-            let (stuck, crashing) = (runtime(1), runtime(1));
+            let crashing = runtime(1);
             let _parked = Parked::on(&crashing, 2000);
-            stick_a_carrier(&stuck, 0xA1);
+            stick_a_carrier(0xA1);
             crashing.run(|| with_marker(0xB2, crash));
         });
         let Some(exit) = exit else { continue };
