@@ -4,7 +4,7 @@ use std::io::Write;
 use std::panic::Location;
 use std::sync::Arc;
 
-use crate::engine::Site;
+use crate::engine::{self, Context, HoldCause, Site};
 use crate::error::{CancelReason, Error, catch, discard_panic};
 use crate::shim::SpinLock;
 
@@ -18,6 +18,10 @@ static HOOK: SpinLock<Option<Hook>> = SpinLock::new(None);
 /// under [`AwaitAll`](crate::AwaitAll). Cancelled work counts only if the cause was that no stack or
 /// OS thread could be had. The hook gets the failure and the line that started the work, on
 /// whichever thread let go of it last. By default both are printed to standard error.
+///
+/// Dropping a handle or a future never switches threads, so there the hook
+/// [holds the carrier](crate::thread::hold_carrier). A hook that has to wait should spawn a thread
+/// for that. If the hook panics, the failure is printed as by default.
 ///
 /// ```
 /// loomlet::set_failure_hook(|error, site| eprintln!("lost work from {site}: {error}"));
@@ -37,17 +41,26 @@ pub(crate) fn report(error: &Error, site: Site) {
         return;
     }
     let hook = HOOK.lock().clone();
-    let reported = catch(|| match hook {
-        Some(hook) => hook(error, site),
-        None => {
-            let message = error.to_string();
-            _ = writeln!(
-                std::io::stderr(),
-                "loomlet: nobody read the failure of work started at {site}: {message:?}"
-            );
-        }
+    let is_reported = hook.is_some_and(|hook| {
+        let call = move || hook(error, site);
+        // A thread that has ended is in the middle of no call of the user's.
+        let has_ended = Context::if_any(|context| context.task().is_done()).unwrap_or(true);
+        let called =
+            catch(|| if has_ended { call() } else { engine::hold(HoldCause::Callback, call) });
+        called.map_err(discard_panic).is_ok()
     });
-    reported.unwrap_or_else(discard_panic);
+    if !is_reported {
+        catch(|| engine::hold(HoldCause::Callback, || print(error, site)))
+            .unwrap_or_else(discard_panic);
+    }
+}
+
+fn print(error: &Error, site: Site) {
+    let message = error.to_string();
+    _ = writeln!(
+        std::io::stderr(),
+        "loomlet: nobody read the failure of work started at {site}: {message:?}"
+    );
 }
 
 /// A failure that goes to the hook if it is dropped before it is read.

@@ -1,14 +1,13 @@
 //! Cancelling code that runs on any thread, from any other.
 #![allow(unsafe_code)]
 
+use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use slab::Slab;
-
-use crate::engine::Moment;
+use crate::engine::{Canceller, Moment, Pinned};
 use crate::error::{CancelReason, Cancelled};
-use crate::lowlevel::{Region, WaitKind, checkpoint_shielded, park};
+use crate::lowlevel::{Region, Ticket, WaitKind, WaitQueue, checkpoint_shielded, park};
 use crate::shim::SpinLock;
 
 /// Cancels all the code that runs under it, on any thread. Clones share one state.
@@ -27,18 +26,17 @@ use crate::shim::SpinLock;
 /// stop.cancel();
 /// assert!(worker.join().unwrap().is_err());
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[doc(alias = "CancellationToken")]
 pub struct CancelToken(Arc<SpinLock<State>>);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct State {
     cancelled: Option<CancelReason>,
-    /// The region of each call of `run` that is in progress.
-    regions: Slab<Registered>,
+    /// The region of each call of `run` that is in progress, and has yet to be cancelled.
+    regions: WaitQueue<Registered>,
 }
 
-#[derive(Debug)]
 struct Registered(NonNull<Region>);
 
 // SAFETY: it stands for a shared reference, and `Region` is `Sync`.
@@ -50,28 +48,42 @@ impl CancelToken {
         Self::default()
     }
 
-    /// Cancels all that runs under the token, now and from now on.
+    /// Cancels all that runs under the token, now and from now on. It never waits or switches
+    /// threads, and calling it again costs next to nothing.
     pub fn cancel(&self) {
         self.cancel_for(CancelReason::Requested);
     }
 
     pub(crate) fn cancel_for(&self, reason: CancelReason) {
-        let mut state = self.0.lock();
-        let reason = *state.cancelled.get_or_insert(reason);
-        for (_, Registered(region)) in &state.regions {
-            // SAFETY: `run` takes this lock to remove its region before that is dropped.
-            unsafe { region.as_ref() }.cancel(reason);
+        self.0.lock().cancelled.get_or_insert(reason);
+        self.finish_cancelling();
+    }
+
+    /// Says whether the token is cancelled, and if so cancels the regions that are still registered.
+    ///
+    /// Everyone who finds it cancelled helps, so none returns while its own region is still live.
+    /// The lock is taken once for each region.
+    fn finish_cancelling(&self) -> bool {
+        let Some(reason) = self.0.lock().cancelled else { return false };
+        let mut canceller = Canceller::new(reason);
+        loop {
+            let mut state = self.0.lock();
+            let Some((_, Registered(region))) = state.regions.pop() else { return true };
+            // SAFETY: `run` takes this lock, and then unlinks its region, before that is dropped.
+            let pinned = unsafe { Pinned::mark(region, reason) };
+            drop(state);
+            pinned.into_iter().for_each(|region| canceller.cancel(region));
         }
     }
 
     /// Whether [`cancel`](Self::cancel) has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.0.lock().cancelled.is_some()
+        self.finish_cancelling()
     }
 
     /// Runs `f` on this thread, in a region that the token cancels, and returns what it returns.
     pub fn run<R>(&self, f: impl FnOnce() -> R) -> R {
-        struct Withdraw<'a>(&'a CancelToken, usize);
+        struct Withdraw<'a>(&'a CancelToken, Ticket);
         impl Drop for Withdraw<'_> {
             fn drop(&mut self) {
                 self.0.0.lock().regions.remove(self.1);
@@ -80,9 +92,11 @@ impl CancelToken {
         let registered = |region: &Region| {
             let mut state = self.0.lock();
             if let Some(reason) = state.cancelled {
+                drop(state);
                 region.cancel(reason);
+                return f();
             }
-            let _withdraw = Withdraw(self, state.regions.insert(Registered(region.into())));
+            let _withdraw = Withdraw(self, state.regions.push(Registered(region.into())));
             drop(state);
             f()
         };
@@ -104,5 +118,12 @@ impl CancelToken {
             }
         });
         if self.is_cancelled() { Ok(()) } else { Err(cancelled) }
+    }
+}
+
+impl fmt::Debug for CancelToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cancelled = self.0.lock().cancelled;
+        f.debug_struct("CancelToken").field("cancelled", &cancelled).finish()
     }
 }

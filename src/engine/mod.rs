@@ -70,6 +70,7 @@ pub(crate) use task::park::{check, deadline, yield_now};
 pub(crate) use task::raw::{Cancellable, RawJoinHandle, Start, TaskRef};
 pub(crate) use task::read_locks::ReadLocks;
 pub use task::region::Region;
+pub(crate) use task::region::{Canceller, Pinned};
 pub use task::scoped_values::Bindings;
 pub(crate) use task::spans;
 pub(crate) use task::stall_hook::{StallHook, stall_level, with_stall_hook};

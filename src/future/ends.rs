@@ -8,6 +8,7 @@ use super::stage::Outcome;
 use super::trampoline;
 use crate::engine::Site;
 use crate::error::CancelReason;
+use crate::lowlevel::wake;
 
 /// Work that a chain waits for.
 pub(super) trait Upstream: Send + Sync {
@@ -51,7 +52,7 @@ impl Source {
     pub(super) fn abandon(self) {
         match self {
             Self::Runner | Self::Chain(_) => {}
-            Self::Watcher(waker) => waker.wake(),
+            Self::Watcher(waker) => wake(waker),
             Self::Upstream(upstream) => trampoline::run(move || upstream.abandon()),
         }
     }

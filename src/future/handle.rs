@@ -11,6 +11,7 @@ use futures_core::FusedFuture;
 use super::chain::Chain;
 use super::stage::typed;
 use super::state::FutureState;
+use crate::engine::{HoldCause, hold};
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint_shielded, wait_for};
 
@@ -227,8 +228,9 @@ impl<T: 'static, H: Hold> VCompletableFuture<T, H> {
     #[track_caller]
     #[doc(alias("getNow", "resultNow", "exceptionNow"))]
     pub fn try_join(self) -> Result<Result<T, Error>, Self> {
-        // A shared future's own claim may lag behind its work.
-        if self.is_done() && self.hold.claim().state() != FutureState::Pending {
+        // A shared future's own claim may lag behind its work, and making it clones the value.
+        let claimed = || hold(HoldCause::Callback, || self.hold.claim().state());
+        if self.is_done() && claimed() != FutureState::Pending {
             Ok(read(&self.into_chain()))
         } else {
             Err(self)

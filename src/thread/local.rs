@@ -6,7 +6,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU8;
 
-use crate::engine::{Context, Inherit, Lookup};
+use crate::engine::{Context, HoldCause, Inherit, Lookup, hold};
 
 /// Declares variables with one value for each thread, virtual or not.
 ///
@@ -97,7 +97,10 @@ impl<T> LocalKey<T> {
     where
         T: Clone + Send,
     {
-        let inherit: Inherit = |value| Box::new(Self::typed(value).clone());
+        let inherit: Inherit = |value| {
+            // Starting a thread never switches threads, whatever `clone` does.
+            Box::new(hold(HoldCause::Callback, || Self::typed(value).clone()))
+        };
         Self { inherit: Some(inherit), ..Self::new(init) }
     }
 

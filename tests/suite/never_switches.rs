@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Wake, Waker};
 
 use loomlet::channel::{Select, bounded, unbounded};
-use loomlet::sync::Mutex;
+use loomlet::sync::{Condvar, CountDownLatch, Mutex, OnceCell, RateLimiter, RwLock, Semaphore};
 use loomlet::testing::simulate;
-use loomlet::{spawn, timeout, yield_now};
+use loomlet::{CancelToken, Cancelled, VCompletableFuture, scope, spawn, timeout, yield_now};
 
-use crate::common::{HOUR, settle, simulated};
+use crate::common::{HOUR, in_child, settle, simulated};
 
 /// Calls `f` more often than a thread's budget allows, beside a neighbour that must not get to run.
 #[track_caller]
@@ -92,5 +92,100 @@ fn a_send_that_can_wait_lets_a_waker_wait_and_loses_no_wake_up_to_it() {
         drop(held);
         assert_eq!(timeout(HOUR, || sending.join()).unwrap(), Ok(()));
         assert_eq!(*lock.lock(), 2);
+    });
+}
+
+#[test]
+fn tries_releases_notifications_and_cancels() {
+    assert_never_switches(|| {
+        let (mutex, lock, permits) = (Mutex::new(()), RwLock::new(()), Semaphore::new(1));
+        drop((mutex.try_lock(), lock.try_read(), lock.try_write(), permits.try_acquire()));
+        permits.add_permits(1);
+        permits.close();
+        assert!(RateLimiter::new(1, HOUR).try_acquire() && OnceCell::from(1).get().is_some());
+        Condvar::new().notify_one();
+        Condvar::new().notify_all();
+        CountDownLatch::new(1).count_down();
+        CancelToken::new().cancel();
+        spawn(|| ()).cancel();
+    });
+}
+
+#[test]
+fn cancelling_and_dropping_a_future_that_a_waker_waits_for() {
+    assert_never_switches(|| {
+        let (mut promise, future) = VCompletableFuture::<()>::pending();
+        let abandoned = std::future::poll_fn(|context| promise.poll_abandoned(context));
+        while_pending(abandoned, || drop(future));
+
+        let (_promise, future) = VCompletableFuture::<()>::pending();
+        let future = std::cell::RefCell::new(future);
+        let done = std::future::poll_fn(|context| pin!(&mut *future.borrow_mut()).poll(context));
+        while_pending(done, || assert!(future.borrow().cancel()));
+    });
+}
+
+struct YieldsToClone;
+
+impl Clone for YieldsToClone {
+    fn clone(&self) -> Self {
+        _ = yield_now();
+        Self
+    }
+}
+
+#[test]
+fn starting_a_thread_that_inherits_a_variable_whose_clone_yields() {
+    loomlet::inheritable_per_thread!(static INHERITED: YieldsToClone = YieldsToClone);
+    assert_never_switches(|| INHERITED.with(|_| drop(spawn(|| ()))));
+    simulate(0, || {
+        let started = AtomicUsize::new(0);
+        INHERITED.with(|_| ());
+        let forked = scope(|s| -> Result<_, Cancelled> {
+            (0..300).for_each(|_| drop(s.fork(|| Ok(started.fetch_add(1, SeqCst)))));
+            Ok(started.load(SeqCst))
+        });
+        assert_eq!(forked, Ok(0));
+    });
+}
+
+#[test]
+fn trying_to_join_a_shared_future_whose_value_yields_to_clone() {
+    assert_never_switches(|| {
+        let future = VCompletableFuture::completed(YieldsToClone).shared();
+        assert!(future.clone().try_join().is_ok());
+    });
+}
+
+#[test]
+fn a_failure_hook_that_a_drop_runs_and_one_that_panics_loses_no_failure() {
+    let exit = in_child("hook", &[], || {
+        static CALLS: AtomicUsize = AtomicUsize::new(0);
+        loomlet::set_failure_hook(|_, _| _ = (yield_now(), CALLS.fetch_add(1, SeqCst)));
+        assert_never_switches(|| drop(VCompletableFuture::<()>::failed("unread")));
+        assert_eq!(CALLS.load(SeqCst), 300);
+        loomlet::set_failure_hook(|_, _| panic!("the hook broke"));
+        drop(VCompletableFuture::<()>::failed("still reported"));
+    });
+    assert!(
+        exit.as_ref().is_some_and(|it| it.succeeded && it.stderr.contains("still reported")),
+        "{exit:?}"
+    );
+}
+
+#[test]
+fn printing_a_token_lets_the_writer_use_it() {
+    struct Writer(CancelToken);
+    impl std::fmt::Write for Writer {
+        fn write_str(&mut self, _: &str) -> std::fmt::Result {
+            yield_now().unwrap();
+            self.0.cancel();
+            Ok(())
+        }
+    }
+    simulate(0, || {
+        let token = CancelToken::new();
+        std::fmt::write(&mut Writer(token.clone()), format_args!("{token:?}")).unwrap();
+        assert!(token.is_cancelled());
     });
 }

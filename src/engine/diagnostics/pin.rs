@@ -132,7 +132,7 @@ fn count_delayed<'a>(
     // A carrier's queue and sockets are its own, so any neighbour may be ready unless it is known
     // not to be: it sleeps on, or waits for other threads to end and nothing has woken it.
     let now = Moment::now();
-    let has_wakes = stall.remote.os_thread().is_some_and(|it| it.remote_queue.has_mail());
+    let has_wakes = stall.remote.os_thread().is_some_and(|it| it.remote_queue.has_keys());
     let may_be_ready = |status: &Status| {
         status.waiting().is_none_or(|waiting| match waiting.kind {
             _ if waiting.until <= now => true,

@@ -11,22 +11,26 @@
 //!    are touched, only under its parent's lock, so a canceller holding that lock may use it.
 //! 3. A canceller marks a region before it takes that region's lock, and a linker reads the mark
 //!    under that lock. So either the child is found, or it copies the mark.
-//! 4. `place` and `walk` are written only before the region is shared with anything but a canceller, which
+//! 4. `position` and `walk` are written only before the region is shared with anything but a canceller, which
 //!    reads neither.
+//! 5. A canceller that goes into a region sets its `PINNED` bit while invariant 2, or a token's lock,
+//!    keeps the region alive. Unlinking waits for that bit to clear.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::{fmt, ptr};
+use std::fmt;
+use std::ptr::{self, NonNull};
 
 use crate::engine::time::clock::Moment;
 use crate::engine::wake::key::WakeKey;
 use crate::error::{CancelReason, Cancelled};
 use crate::shim::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::shim::{AtomicU8, AtomicU64, SpinLock};
+use crate::shim::{AtomicU8, AtomicU64, Backoff, SpinLock};
 
 /// The low bits of the state hold the [`CancelReason`], or zero.
 const REASON: u8 = 0x0f;
 const LINKED: u8 = 0x10;
+const PINNED: u8 = 0x20;
 /// Regions are linked early rather than let a check walk further than this.
 const MAX_WALK: u8 = 8;
 /// A large tree is woken in batches, so that other carriers need not wait for the whole walk.
@@ -46,7 +50,7 @@ pub struct Region {
     state: AtomicU8,
     /// The most steps that a check can take from here.
     walk: Cell<u8>,
-    place: Cell<Place>,
+    position: Cell<Position>,
     /// The [`WakeKey`] of the thread to wake.
     owner: AtomicU64,
     first_child: SpinLock<*const Region>,
@@ -54,7 +58,7 @@ pub struct Region {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Position {
     parent: *const Region,
     /// The earliest deadline from here up.
     deadline: Moment,
@@ -75,7 +79,7 @@ impl Region {
         Self {
             state: AtomicU8::new(0),
             walk: Cell::new(0),
-            place: Cell::new(Place { parent: ptr::null(), deadline: Moment::NEVER }),
+            position: Cell::new(Position { parent: ptr::null(), deadline: Moment::NEVER }),
             owner: AtomicU64::new(WakeKey::NOBODY.0),
             first_child: SpinLock::new(ptr::null()),
             siblings: [Cell::new(ptr::null()), Cell::new(ptr::null())],
@@ -92,9 +96,9 @@ impl Region {
     pub(crate) unsafe fn attach(&self, parent: Option<&Self>, owner: WakeKey, deadline: Moment) {
         self.owner.store(owner.0, Relaxed);
         let Some(parent) = parent else {
-            return self.place.set(Place { parent: ptr::null(), deadline });
+            return self.position.set(Position { parent: ptr::null(), deadline });
         };
-        self.place.set(Place { parent, deadline: deadline.min(parent.deadline()) });
+        self.position.set(Position { parent, deadline: deadline.min(parent.deadline()) });
         if parent.walk.get() < MAX_WALK {
             self.walk.set(parent.walk.get() + 1);
         } else {
@@ -105,7 +109,7 @@ impl Region {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Moment {
-        self.place.get().deadline
+        self.position.get().deadline
     }
 
     #[inline]
@@ -116,7 +120,7 @@ impl Region {
     #[inline]
     fn parent(&self) -> Option<&Self> {
         // SAFETY: invariant 1.
-        unsafe { self.place.get().parent.as_ref() }
+        unsafe { self.position.get().parent.as_ref() }
     }
 
     /// Fails if this region or one around it is cancelled, or past its deadline.
@@ -169,21 +173,34 @@ impl Region {
         }
     }
 
-    /// Makes the parent forget this region.
+    /// Makes the parent forget this region, and waits until no canceller is using it.
     #[inline]
     pub(crate) fn unlink(&self) {
-        if self.state.load(Acquire) & LINKED != 0 {
-            self.unlink_from_parent();
+        if self.state.load(Acquire) & (LINKED | PINNED) != 0 {
+            self.unlink_slowly();
         }
     }
 
     #[inline(never)]
-    fn unlink_from_parent(&self) {
-        let Some(parent) = self.parent() else { return };
-        let mut first = parent.first_child.lock();
-        if self.state.fetch_and(!LINKED, Relaxed) & LINKED == 0 {
-            return;
+    fn unlink_slowly(&self) {
+        if let Some(parent) = self.parent() {
+            let mut first = parent.first_child.lock();
+            if self.state.fetch_and(!LINKED, Relaxed) & LINKED != 0 {
+                // SAFETY: it was linked until now, and `first` is its parent's lock.
+                unsafe { self.leave_siblings(&mut first) };
+            }
         }
+        // Its children are gone, so the canceller has little left to do in it.
+        let mut backoff = Backoff::new();
+        while self.state.load(Acquire) & PINNED != 0 {
+            backoff.pause();
+        }
+    }
+
+    /// # Safety
+    ///
+    /// This region is in the list that starts at `first`, and the caller holds that list's lock.
+    unsafe fn leave_siblings(&self, first: &mut *const Self) {
         let [previous, next] = [self.siblings[PREVIOUS].get(), self.siblings[NEXT].get()];
         // SAFETY: invariant 2.
         unsafe {
@@ -197,45 +214,120 @@ impl Region {
         }
     }
 
-    /// Cancels this region and all inside it. Returns false if it had been cancelled already.
+    /// Cancels this region and all inside it. Returns false if it had been cancelled already. It
+    /// never waits or switches threads.
     pub fn cancel(&self, reason: CancelReason) -> bool {
-        if !self.mark(reason) {
-            return false;
+        let mark = |state| (state & REASON == 0).then_some(state | reason as u8);
+        let is_first = self.state.fetch_update(AcqRel, Acquire, mark).is_ok();
+        if is_first {
+            let mut canceller = Canceller::new(reason);
+            canceller.cancel_children(self);
+            self.owner().wake();
         }
-        super::cancel_count::note_cancel();
-        let mut owners = Vec::new();
-        // The locks from here down to the region being emptied: a loop, since trees can be deep.
-        let mut path = Vec::new();
-        let mut children = self.first_child.lock();
-        loop {
-            // SAFETY: invariant 2, for each child: it is linked, and `children` is its parent's lock.
-            if let Some(child) = unsafe { children.as_ref() } {
-                if child.mark(reason) {
-                    owners.push(child.owner());
-                    path.push(std::mem::replace(&mut children, child.first_child.lock()));
-                    continue;
-                }
-                // Marked regions need no more news. Clearing the bit lets the child be freed.
-                *children = child.siblings[NEXT].get();
-                child.state.fetch_and(!LINKED, Release);
-                if owners.len() >= WAKE_BATCH {
-                    WakeKey::wake_all(std::mem::take(&mut owners));
-                }
-            } else if let Some(above) = path.pop() {
-                children = above;
-            } else {
-                break;
-            }
-        }
-        drop(children);
-        self.owner().wake();
-        WakeKey::wake_all(owners);
-        true
+        is_first
+    }
+}
+
+/// A region that a canceller has marked, and that cannot be freed until this is dropped.
+pub(crate) struct Pinned(NonNull<Region>);
+
+impl Pinned {
+    /// Marks and pins a region, unless it is marked already.
+    ///
+    /// # Safety
+    ///
+    /// The region is live during this call, and is [unlinked](Region::unlink) before it is freed.
+    pub(crate) unsafe fn mark(region: NonNull<Region>, reason: CancelReason) -> Option<Self> {
+        // SAFETY: promised by the caller.
+        unsafe { Self::mark_and_clear(region, reason, 0) }
     }
 
-    fn mark(&self, reason: CancelReason) -> bool {
-        let mark = |state| (state & REASON == 0).then_some(state | reason as u8);
-        self.state.fetch_update(AcqRel, Acquire, mark).is_ok()
+    /// Also clears the bits in `clear`, whether it marks or not.
+    ///
+    /// # Safety
+    ///
+    /// As for `mark`, except that the region may be freed as soon as the bits are cleared.
+    unsafe fn mark_and_clear(
+        region: NonNull<Region>,
+        reason: CancelReason,
+        clear: u8,
+    ) -> Option<Self> {
+        let mark = |state| if state & REASON == 0 { reason as u8 | PINNED } else { 0 };
+        // SAFETY: promised by the caller. This is the last touch, and borrows only the atomic.
+        let state = unsafe { &(*region.as_ptr()).state };
+        let before =
+            state.fetch_update(AcqRel, Acquire, |state| Some(state & !clear | mark(state)));
+        before.is_ok_and(|state| state & REASON == 0).then(|| Self(region))
+    }
+
+    fn region(&self) -> &Region {
+        // SAFETY: invariant 5.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: invariant 5. This is the last touch, and borrows only the atomic.
+        unsafe { &(*self.0.as_ptr()).state }.fetch_and(!PINNED, Release);
+    }
+}
+
+/// Carries a cancel down from regions that have been marked, and wakes their threads by the time
+/// that it is dropped. It holds one lock at a time, and only to take one child off a list.
+pub(crate) struct Canceller {
+    reason: CancelReason,
+    to_wake: Vec<WakeKey>,
+}
+
+impl Canceller {
+    pub(crate) fn new(reason: CancelReason) -> Self {
+        Self { reason, to_wake: Vec::new() }
+    }
+
+    /// Cancels all that is inside `top`.
+    pub(crate) fn cancel(&mut self, top: Pinned) {
+        self.cancel_children(top.region());
+        self.finish(top);
+    }
+
+    /// A loop and not a recursion, since trees can be deep.
+    fn cancel_children(&mut self, top: &Region) {
+        let mut path: Vec<Pinned> = Vec::new();
+        loop {
+            let mut first = path.last().map_or(top, Pinned::region).first_child.lock();
+            if let Some(child) = NonNull::new(first.cast_mut()) {
+                // SAFETY: invariant 2: the child is linked, and `first` is its parent's lock. A
+                // marked region needs no further cancel, so it is taken off the list.
+                let pinned = unsafe {
+                    child.as_ref().leave_siblings(&mut first);
+                    Pinned::mark_and_clear(child, self.reason, LINKED)
+                };
+                drop(first);
+                path.extend(pinned);
+            } else {
+                drop(first);
+                let Some(emptied) = path.pop() else { break };
+                self.finish(emptied);
+            }
+        }
+        super::cancel_count::note_cancel();
+    }
+
+    fn finish(&mut self, emptied: Pinned) {
+        self.to_wake.push(emptied.region().owner());
+        drop(emptied);
+        if self.to_wake.len() >= WAKE_BATCH {
+            WakeKey::wake_all(std::mem::take(&mut self.to_wake));
+        }
+    }
+}
+
+impl Drop for Canceller {
+    fn drop(&mut self) {
+        if !self.to_wake.is_empty() {
+            WakeKey::wake_all(std::mem::take(&mut self.to_wake));
+        }
     }
 }
 

@@ -25,7 +25,8 @@ mod enabled {
     /// The span for a new thread to start in.
     #[inline]
     pub(crate) fn current() -> Option<Span> {
-        in_use().then(Span::current).filter(|span| !span.is_none())
+        let current = || crate::engine::hold(crate::engine::HoldCause::Callback, Span::current);
+        in_use().then(current).filter(|span| !span.is_none())
     }
 
     /// The spans that a suspended thread was in. Holding them keeps them open.

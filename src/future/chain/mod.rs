@@ -209,7 +209,10 @@ impl Chain {
         trampoline::run(move || {
             contain(|| source.cancel(reason));
             skip_all(stages, reason, site);
-            consumer.notify(outcome, site);
+            match consumer {
+                Consumer::Handle(Some(waker)) => crate::lowlevel::wake(waker),
+                other => other.notify(outcome, site),
+            }
         });
         true
     }
