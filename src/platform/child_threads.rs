@@ -37,7 +37,11 @@ mod linux {
 
     impl ChildThreads {
         /// Renames the calling thread, to track those that it starts from now on.
+        ///
+        /// Gives `None` where idle threads cannot be told from busy ones, as under an emulator.
         pub(crate) fn track() -> Option<Self> {
+            let own_call = fs::read_to_string("/proc/thread-self/syscall").ok()?;
+            own_call.strip_prefix(&format!("{} ", libc::SYS_read))?;
             let parent =
                 fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()?;
             let loadavg = File::open("/proc/loadavg").ok()?;

@@ -124,6 +124,9 @@ fn a_thread_of_another_runtime_is_waited_for_and_so_is_its_lock() {
 #[test]
 #[cfg(target_os = "linux")]
 fn an_os_thread_that_it_starts_is_waited_for_while_it_is_busy() {
+    if std::env::var_os("TEST_EMULATOR").is_some() {
+        return; // `/proc` shows the emulator's system calls
+    }
     simulate(1, || {
         let (ask, asked) = std::sync::mpsc::channel();
         let (answer, answers) = loomlet::channel::unbounded();
