@@ -47,7 +47,7 @@ pub enum TracePinned {
     /// Which thread, where it was spawned, and for how long.
     #[default]
     Short,
-    /// Its stack too.
+    /// Its stack too, on Linux and if it is blocked.
     Full,
 }
 

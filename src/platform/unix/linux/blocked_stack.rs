@@ -36,12 +36,16 @@ pub(super) fn of(thread: libc::pid_t) -> Option<Vec<usize>> {
     let mut fields = state.split_whitespace().rev().map(parse);
     let innermost = Frame { pc: fields.next()??, sp: fields.next()??, fp: None };
 
+    let trace = unwind(innermost)?;
+    (read_state()? == state).then_some(trace)
+}
+
+fn unwind(innermost: Frame) -> Option<Vec<usize>> {
     let mut unwinder = Unwinder(File::open("/proc/self/mem").ok()?, UnwindContext::new());
     let callers = std::iter::successors(Some(innermost), |&frame| {
         unwinder.caller(frame).or_else(|| unwinder.guess_caller(frame))
     });
-    let trace = callers.take(MAX_FRAMES).map(|frame| frame.pc).collect();
-    (read_state()? == state).then_some(trace)
+    Some(callers.take(MAX_FRAMES).map(|frame| frame.pc).collect())
 }
 
 #[derive(Clone, Copy)]
@@ -160,4 +164,28 @@ impl Unwinder {
 /// AArch64 may keep a signature in the top bits of a saved return address.
 fn without_signature(address: usize) -> usize {
     address & ((1 << 48) - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+    use crate::platform::walk_stack;
+
+    #[test]
+    fn a_frame_that_needs_the_unknown_frame_pointer_is_passed() {
+        #[repr(align(256))]
+        struct Aligned(#[expect(dead_code)] [u8; 256]);
+        let aligned = Aligned([0; _]);
+        black_box(&aligned);
+
+        // Only the frames from this one outwards still exist after the walk.
+        let mut frames = Vec::new();
+        walk_stack(|frame| (frames.push(frame), true).1);
+        let own = frames.iter().rposition(|it| it.sp <= (&raw const aligned).addr()).unwrap();
+        let expected: Vec<_> = frames[own..].iter().map(|it| it.pc).filter(|&pc| pc != 0).collect();
+        let found = unwind(Frame { pc: frames[own].pc, sp: frames[own].sp, fp: None }).unwrap();
+        assert!(expected.len() > PLAUSIBLE_DEPTH && found.ends_with(&expected[1..]), "{found:x?}");
+    }
 }
