@@ -107,8 +107,8 @@ impl ThreadLocalBlock {
     /// The aligned word that holds the byte at `offset`, or zero beyond the block.
     #[inline(always)]
     pub(crate) fn word(&self, offset: usize) -> usize {
-        // SAFETY: the block lasts as long as its OS thread, which this value cannot leave.
         if offset < self.0.end - self.0.start {
+            // SAFETY: the block lasts as long as its OS thread, which this value cannot leave.
             unsafe { read_word((self.0.start + offset) & !7) }
         } else {
             0
