@@ -32,7 +32,7 @@ pub(super) trait Case<R> {
 }
 
 /// A case's entry in a channel's queue. It is on the heap, and made only if the select waits.
-type Queued<'a, T> = Operation<'a, T, Box<Slot<Waiter<T>>>>;
+type Queued<'a, T> = Box<Operation<'a, T, Box<Slot<Waiter<T>>>>>;
 
 /// Queues an operation, which takes `item` with it, unless the channel is ready for it.
 fn enlist<'a, T>(
@@ -42,7 +42,7 @@ fn enlist<'a, T>(
     choice: &Arc<Choice>,
     wake: Wake,
 ) -> Option<Queued<'a, T>> {
-    let mut operation = Operation::new(channel, side, Box::pin(Waiter::slot(None)));
+    let mut operation = Box::new(Operation::new(channel, side, Box::pin(Waiter::slot(None))));
     let (waker, state) = (waker(), channel.lock());
     if state.readiness(side, Some(choice)) == Readiness::Ready {
         return None;

@@ -7,6 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use smallbox::space::S8;
+use smallbox::{SmallBox, smallbox};
+
 use super::case::{Case, Receiving, Sending, Ticking, Wake};
 use super::error::{RecvError, SendError};
 use super::receiver::Receiver;
@@ -35,7 +38,8 @@ use crate::time::Ticker;
 /// ```
 #[must_use = "a select does nothing until `wait` or `try_now` is called"]
 pub struct Select<'a, R> {
-    cases: Vec<Box<dyn Case<R> + 'a>>,
+    /// A case of up to eight words needs no allocation of its own.
+    cases: Vec<SmallBox<dyn Case<R> + 'a, S8>>,
     is_biased: bool,
 }
 
@@ -51,7 +55,7 @@ impl<'a, R> Select<'a, R> {
         receiver: &'a Receiver<T>,
         then: impl FnOnce(Result<T, RecvError>) -> R + 'a,
     ) -> Self {
-        self.cases.push(Box::new(Receiving::new(&receiver.0.channel, then)));
+        self.push(Receiving::new(&receiver.0.channel, then));
         self
     }
 
@@ -64,7 +68,7 @@ impl<'a, R> Select<'a, R> {
         then: impl FnOnce(Result<(), SendError<T>>) -> R + 'a,
     ) -> Self {
         if item.is_some() {
-            self.cases.push(Box::new(Sending::new(&sender.0.channel, item, then)));
+            self.push(Sending::new(&sender.0.channel, item, then));
         }
         self
     }
@@ -83,7 +87,7 @@ impl<'a, R> Select<'a, R> {
     /// # Ok::<(), loomlet::Cancelled>(())
     /// ```
     pub fn tick(mut self, ticker: &'a mut Ticker, then: impl FnOnce(Instant) -> R + 'a) -> Self {
-        self.cases.push(Box::new(Ticking::new(ticker, then)));
+        self.push(Ticking::new(ticker, then));
         self
     }
 
@@ -127,6 +131,11 @@ impl<'a, R> Select<'a, R> {
                 return Ok(self.finish(chosen));
             }
         }
+    }
+
+    #[inline]
+    fn push(&mut self, case: impl Case<R> + 'a) {
+        self.cases.push(smallbox!(case));
     }
 
     /// Does a case that needs no waiting, and gives its index.
