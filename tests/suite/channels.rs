@@ -383,7 +383,7 @@ fn async_tasks_and_threads_meet_at_a_rendezvous() {
     assert_eq!(got, Vec::from_iter(0..4000));
 }
 
-/// A send clones its waker between finding the channel full and joining the line.
+/// A send clones its waker between finding the channel full and joining the queue.
 #[test]
 #[allow(unsafe_code)]
 fn an_async_send_ends_when_room_comes_just_as_it_is_about_to_wait() {
