@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::gate::{Admission, AttemptKind, Ending, Gate, Refusal};
+use super::gate::{Admission, Gate, Refusal};
+use super::state::{AttemptKind, Ending};
 use crate::cancel::{CancelToken, check_cancelled, timeout};
 use crate::error::{Cancelled, Rejection};
 use crate::lowlevel::checkpoint;
@@ -71,7 +72,7 @@ where
         let mut pauses = instead_of_hedge.into_iter().chain(backoff);
         while attempts < config.max_attempts()
             && let Some(pause) = pauses.next()
-            && self.gate.pay_for_attempt_after(pause)
+            && self.gate.pay_for_attempt(pause)
         {
             sleep(pause)?;
             let admission = match self.gate.admit(AttemptKind::Retry) {

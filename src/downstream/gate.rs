@@ -1,4 +1,4 @@
-//! Letting attempts start, and recording how they end.
+//! Deciding whether and when an attempt may start.
 //!
 //! An attempt takes a permit and then a token, so that attempts start at the rate however long they
 //! queued. The breaker is asked before the queue, to refuse early, and again after it, when it counts.
@@ -6,227 +6,210 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::adaptive::AdaptiveLimit;
-use super::breaker::{Circuit, CircuitState, Epoch};
-use super::budget::Budget;
+use super::breaker::{CircuitState, Epoch};
 use super::config::Config;
-use super::latencies::{self, Latencies};
 use super::metrics::DownstreamMetrics;
+use super::state::{AttemptKind, Ending, Start, State};
+use crate::cancel::check_cancelled;
 use crate::error::{Cancelled, Rejection};
-use crate::shim::{SpinLock, SpinLockGuard};
-use crate::sync::{Permit, RateLimiter, Semaphore};
+use crate::lowlevel::{Offer, Resource, WaitKind, WaitList};
+use crate::sync::RateLimiter;
 use crate::time;
 
-/// Reading the clock twice would double the cost of a call. So unless the limit adapts, or attempts
-/// have queued lately, only one attempt in this many is timed.
-const SAMPLE_EVERY: u64 = 16;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum AttemptKind {
-    First,
-    Retry,
-    Hedge,
+pub(super) struct Gate {
+    pub(super) config: Arc<Config>,
+    /// Its lock guards all of the state, so a call that need not wait takes a lock only twice.
+    permits: WaitList<Permits>,
+    tokens: Option<RateLimiter>,
 }
 
-/// How an attempt ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ending {
-    /// With a value, or an error that is not transient.
-    Answered,
-    Failed,
-    TimedOut,
-    /// Its caller's deadline passed.
-    CallerTimedOut,
-    /// Its caller was cancelled in another way, another attempt won, or it panicked.
-    Abandoned,
+struct Permits;
+
+impl Resource for Permits {
+    type State = State;
+    type Request = ();
+
+    #[inline]
+    fn offer(&self, state: &mut State, (): &mut (), _: bool) -> Offer {
+        if !state.has_free_permit() {
+            return Offer::Wait;
+        }
+        state.take_permit();
+        Offer::Grant
+    }
+
+    fn revoke(&self, state: &mut State, (): &mut ()) {
+        state.release_permit();
+    }
+}
+
+/// What an attempt finds when it first takes the lock.
+enum Arrival {
+    /// It need not wait.
+    Clear(Result<Start, Rejection>),
+    /// It must wait for a permit, behind this many others.
+    AtLimit(Result<usize, Rejection>),
+    /// A permit is free, but it needs a token too, or others may be ahead of it.
+    Unsure,
 }
 
 /// Why an attempt did not start.
+#[derive(Clone, Copy)]
 pub(super) enum Refusal {
     Rejected(Rejection),
     Cancelled(Cancelled),
 }
 
-/// All of a downstream's state.
-pub(super) struct Gate {
-    pub(super) config: Arc<Config>,
-    permits: Option<Semaphore>,
-    tokens: Option<RateLimiter>,
-    state: SpinLock<State>,
-}
-
-struct State {
-    metrics: DownstreamMetrics,
-    circuit: Option<Circuit>,
-    budget: Budget,
-    adaptive: Option<AdaptiveLimit>,
-    latencies: Latencies,
-    /// The next this many attempts are all timed.
-    to_time: usize,
-}
-
-/// An attempt that may run. Dropping it records its `ending`, and gives its permit back.
+/// An attempt that may run. Dropping it records its `ending`, and releases its permit.
 pub(super) struct Admission<'a> {
     pub(super) ending: Ending,
     gate: &'a Gate,
     epoch: Epoch,
     started: Option<Instant>,
-    permit: Option<Permit<'a>>,
+}
+
+/// An attempt that counts as queued. It is dropped only if it gives up.
+struct Queued<'a> {
+    gate: &'a Gate,
+    has_permit: bool,
 }
 
 impl Gate {
     pub(super) fn new(config: Arc<Config>) -> Self {
-        let ceiling = config.max_concurrency.unwrap_or(Semaphore::MAX_PERMITS);
-        let adaptive = config.is_adaptive.then(|| AdaptiveLimit::new(ceiling));
-        let limit = adaptive.as_ref().map(AdaptiveLimit::limit).or(config.max_concurrency);
-        let state = State {
-            metrics: DownstreamMetrics { name: config.name, limit, ..Default::default() },
-            circuit: config.breaker.map(Circuit::new),
-            budget: Budget::new(config.budget_ratio, config.budget_per_second),
-            adaptive,
-            latencies: Latencies::default(),
-            to_time: latencies::KEPT,
-        };
         Self {
-            permits: limit.map(Semaphore::new),
+            permits: WaitList::new(Permits, State::new(&config)),
             tokens: config.rate_limit.map(|(tokens, period)| RateLimiter::new(tokens, period)),
-            state: SpinLock::new(state),
             config,
         }
     }
 
     pub(super) fn metrics(&self) -> DownstreamMetrics {
-        self.state.lock().metrics.clone()
+        self.permits.with_state(|state| state.metrics.clone())
     }
 
     /// Waits until a first attempt or a retry may start.
     #[inline]
     pub(super) fn admit(&self, kind: AttemptKind) -> Result<Admission<'_>, Refusal> {
-        let permit = self.try_permit().filter(|_| self.try_token());
-        let permit = permit.map_or_else(|| self.wait_in_queue(), Ok);
-        let admission = permit.and_then(|permit| self.start(kind, permit));
-        admission.inspect_err(|refusal| self.count_refusal(kind, refusal))
+        let arrival = self.permits.with_state(|state| {
+            if !state.has_free_permit() {
+                Arrival::AtLimit(state.enqueue(self.config.max_queue))
+            } else if self.tokens.is_none() && state.metrics.queued == 0 {
+                state.take_permit();
+                Arrival::Clear(state.start(kind))
+            } else {
+                Arrival::Unsure
+            }
+        });
+        let start = match arrival {
+            Arrival::Clear(start) => start.map_err(Refusal::Rejected),
+            Arrival::AtLimit(ahead) => self.wait_and_start(kind, ahead),
+            Arrival::Unsure => self.start_now_or_later(kind),
+        };
+        match start {
+            Ok(start) => Ok(self.admission(start)),
+            Err(refusal) => Err(self.record_refusal(kind, refusal)),
+        }
     }
 
     /// Lets a hedge start, if that needs no waiting and the budget pays for it.
     pub(super) fn admit_hedge(&self) -> Option<Admission<'_>> {
-        let permit = self.try_permit()?;
-        let has_token = self.tokens.as_ref().is_none_or(|tokens| tokens.time_until(1).is_zero());
-        if !(has_token && self.pay_for_attempt_after(Duration::ZERO) && self.try_token()) {
-            return None;
-        }
-        self.start(AttemptKind::Hedge, permit).ok()
+        let has_token = || self.tokens.as_ref().is_none_or(|it| it.time_until(1).is_zero());
+        let may_start = || has_token() && self.pay_for_attempt(Duration::ZERO) && self.try_token();
+        self.try_start(AttemptKind::Hedge, may_start)?.ok().map(|start| self.admission(start))
     }
 
     /// Takes a retry or a hedge from the budget, unless the breaker would refuse it after `pause`.
-    pub(super) fn pay_for_attempt_after(&self, pause: Duration) -> bool {
+    pub(super) fn pay_for_attempt(&self, pause: Duration) -> bool {
         let now = time::now();
-        let mut state = self.state.lock();
-        if state.circuit_refuses_after(pause) {
-            return false;
+        self.permits.with_state(|state| state.pay_for_attempt(now, pause))
+    }
+
+    /// Starts an attempt if a permit is free, nobody waits for it, and `may_start` then agrees.
+    fn try_start(
+        &self,
+        kind: AttemptKind,
+        may_start: impl FnOnce() -> bool,
+    ) -> Option<Result<Start, Rejection>> {
+        if !self.permits.try_acquire(()) {
+            return None;
         }
-        let is_paid = state.budget.withdraw(now);
-        state.metrics.over_budget += u64::from(!is_paid);
-        is_paid
+        if !may_start() {
+            self.permits.update(State::release_permit);
+            return None;
+        }
+        Some(self.permits.update(|state| state.start(kind)))
     }
 
-    /// The inner option is empty if there is no limit.
-    #[inline]
-    fn try_permit(&self) -> Option<Option<Permit<'_>>> {
-        self.permits.as_ref().map_or(Some(None), |permits| permits.try_acquire().map(Some))
-    }
-
-    #[inline]
     fn try_token(&self) -> bool {
         self.tokens.as_ref().is_none_or(RateLimiter::try_acquire)
     }
 
     #[inline(never)]
-    fn wait_in_queue(&self) -> Result<Option<Permit<'_>>, Refusal> {
-        let downstream = self.config.name;
-        let mut state = self.state.lock();
-        let ahead = state.metrics.queued;
-        if state.circuit_refuses_after(Duration::ZERO) {
-            return Err(Refusal::Rejected(Rejection::CircuitOpen { downstream }));
-        } else if ahead >= self.config.max_queue {
-            return Err(Refusal::Rejected(Rejection::QueueFull { downstream }));
+    fn start_now_or_later(&self, kind: AttemptKind) -> Result<Start, Refusal> {
+        if let Some(start) = self.try_start(kind, || self.try_token()) {
+            return Ok(start?);
         }
-        state.metrics.queued += 1;
-        state.to_time = latencies::KEPT;
-        drop(state);
-        let _leave = LeaveQueue(self);
-
-        self.check_deadline(ahead)?;
-        let permit = self.permits.as_ref().map(Semaphore::acquire).transpose()?;
-        // The queue may have moved more slowly than expected. If so, others can use the permit.
-        if self.permits.as_ref().is_some_and(|permits| permits.queue_length() > 0) {
-            self.check_deadline(0)?;
-        }
-        self.tokens.as_ref().map(RateLimiter::acquire).transpose()?;
-        Ok(permit)
+        self.wait_and_start(kind, self.permits.with_state(|it| it.enqueue(self.config.max_queue)))
     }
 
-    /// Refuses an attempt that is unlikely to end in time, if it waits for `ahead` others.
-    fn check_deadline(&self, ahead: usize) -> Result<(), Refusal> {
-        let Some(left) = time::remaining() else { return Ok(()) };
-        let state = self.state.lock();
-        let (latencies, limit) = (state.latencies, state.metrics.limit);
-        drop(state);
+    /// Goes on from what [`State::enqueue`] gave.
+    #[inline(never)]
+    fn wait_and_start(
+        &self,
+        kind: AttemptKind,
+        ahead: Result<usize, Rejection>,
+    ) -> Result<Start, Refusal> {
+        let ahead = ahead?;
+        let mut queued = Queued { gate: self, has_permit: false };
+        if let Some(left) = time::remaining() {
+            self.check_deadline(left, ahead)?;
+        }
+
+        self.permits.acquire((), WaitKind::Permit.wait())?;
+        queued.has_permit = true;
+        // A grant can overtake a cancel, but no attempt starts for a caller that has left.
+        check_cancelled()?;
+        // The queue may have moved more slowly than expected. If so, others can use the permit.
+        if let Some(left) = time::remaining().filter(|_| self.permits.queue_length() > 0) {
+            self.check_deadline(left, 0)?;
+        }
+        self.tokens.as_ref().map(RateLimiter::acquire).transpose()?;
+
+        std::mem::forget(queued);
+        Ok(self.permits.update(|state| {
+            state.metrics.queued -= 1;
+            state.start(kind)
+        })?)
+    }
+
+    /// Refuses an attempt that is unlikely to end in the time `left`, if it waits for `ahead` others.
+    fn check_deadline(&self, left: Duration, ahead: usize) -> Result<(), Rejection> {
+        let (latencies, limit) = self.permits.with_state(|it| (it.latencies(), it.metrics.limit));
         let (latency, narrow) = (latencies.estimate(), |n| u32::try_from(n).unwrap_or(u32::MAX));
         let for_permit =
             limit.map(|limit| latency.median.saturating_mul(narrow(ahead)) / narrow(limit));
         let for_token = self.tokens.as_ref().map(|tokens| tokens.time_until(narrow(ahead + 1)));
         if for_permit.max(for_token).unwrap_or_default().saturating_add(latency.slow) > left {
-            let downstream = self.config.name;
-            return Err(Refusal::Rejected(Rejection::DeadlineTooClose { downstream }));
+            return Err(Rejection::DeadlineTooClose { downstream: self.config.name });
         }
         Ok(())
     }
 
     #[inline]
-    fn start<'a>(
-        &'a self,
-        kind: AttemptKind,
-        permit: Option<Permit<'a>>,
-    ) -> Result<Admission<'a>, Refusal> {
-        let mut state = self.state.lock();
-        let Some(epoch) = state.circuit.as_mut().map_or(Some(Epoch::default()), Circuit::admit)
-        else {
-            return Err(Refusal::Rejected(Rejection::CircuitOpen { downstream: self.config.name }));
-        };
-        let State { metrics, budget, to_time, .. } = &mut *state;
-        match kind {
-            AttemptKind::First => {
-                metrics.calls += 1;
-                budget.deposit();
-            }
-            AttemptKind::Retry => metrics.retries += 1,
-            AttemptKind::Hedge => metrics.hedges += 1,
-        }
-        metrics.attempts += 1;
-        metrics.in_flight += 1;
-        let is_timed = self.config.is_adaptive
-            || *to_time > 0
-            || metrics.attempts.is_multiple_of(SAMPLE_EVERY);
-        *to_time = to_time.saturating_sub(1);
+    fn admission(&self, Start { epoch, is_timed, change }: Start) -> Admission<'_> {
+        // It is made first, so that a hook that panics loses no permit.
         let mut admission =
-            Admission { ending: Ending::Abandoned, gate: self, epoch, started: None, permit };
-        let change = unlock(state);
+            Admission { ending: Ending::Abandoned, gate: self, epoch, started: None };
         self.report(change);
         admission.started = is_timed.then(time::now);
-        Ok(admission)
+        admission
     }
 
     #[cold]
-    fn count_refusal(&self, kind: AttemptKind, refusal: &Refusal) {
-        let metrics = &mut self.state.lock().metrics;
-        metrics.calls += u64::from(kind == AttemptKind::First);
-        match refusal {
-            Refusal::Rejected(Rejection::CircuitOpen { .. }) => metrics.rejected_circuit_open += 1,
-            Refusal::Rejected(Rejection::QueueFull { .. }) => metrics.rejected_queue_full += 1,
-            Refusal::Rejected(_) => metrics.rejected_deadline += 1,
-            Refusal::Cancelled(_) => {}
-        }
+    fn record_refusal(&self, kind: AttemptKind, refusal: Refusal) -> Refusal {
+        let rejection = if let Refusal::Rejected(it) = refusal { Some(it) } else { None };
+        self.permits.with_state(|state| state.refuse(kind, rejection));
+        refusal
     }
 
     #[inline]
@@ -237,87 +220,39 @@ impl Gate {
     }
 }
 
-/// Releases the lock, and gives the circuit's state if that has changed under it.
-#[inline]
-fn unlock(mut state: SpinLockGuard<'_, State>) -> Option<CircuitState> {
-    let State { circuit, metrics, .. } = &mut *state;
-    metrics.circuit = circuit.as_ref().map(Circuit::state).filter(|now| *now != metrics.circuit)?;
-    match metrics.circuit {
-        CircuitState::Open => metrics.circuit_opened += 1,
-        CircuitState::HalfOpen => metrics.circuit_half_opened += 1,
-        CircuitState::Closed => metrics.circuit_closed += 1,
-    }
-    Some(metrics.circuit)
-}
-
-impl State {
-    fn circuit_refuses_after(&self, delay: Duration) -> bool {
-        self.circuit.as_ref().is_some_and(|circuit| circuit.refuses_after(delay))
-    }
-
-    #[inline]
-    fn record(&mut self, epoch: Epoch, ending: Ending) {
-        let (counter, has_failed) = match ending {
-            Ending::Answered => (&mut self.metrics.successes, Some(false)),
-            Ending::Failed | Ending::TimedOut => (&mut self.metrics.failures, Some(true)),
-            Ending::CallerTimedOut | Ending::Abandoned => (&mut self.metrics.cancelled, None),
-        };
-        *counter += 1;
-        self.metrics.timeouts += u64::from(ending == Ending::TimedOut);
-        self.metrics.in_flight -= 1;
-        if let Some(circuit) = &mut self.circuit {
-            circuit.record(epoch, has_failed);
-        }
-    }
-
-    /// Returns by how much the concurrency limit changes.
-    #[inline(never)]
-    fn record_time(&mut self, ending: Ending, started: Instant, now: Instant) -> isize {
-        let took = now - started;
-        self.latencies.record(took);
-        self.budget.advance(now);
-
-        let Some(adaptive) = &mut self.adaptive else { return 0 };
-        let (before, in_flight) = (adaptive.limit(), self.metrics.in_flight + 1);
-        match ending {
-            Ending::Answered => adaptive.record(took, in_flight),
-            Ending::TimedOut | Ending::CallerTimedOut => adaptive.record_timeout(took, in_flight),
-            // A quick error says nothing of how long an answer takes.
-            Ending::Failed | Ending::Abandoned => {}
-        }
-        self.metrics.limit = Some(adaptive.limit());
-        adaptive.limit().cast_signed() - before.cast_signed()
-    }
-}
-
 impl Drop for Admission<'_> {
     #[inline]
     fn drop(&mut self) {
         let times = self.started.map(|started| (started, time::now()));
-        let mut state = self.gate.state.lock();
-        state.record(self.epoch, self.ending);
-        let growth = times.map_or(0, |(started, now)| state.record_time(self.ending, started, now));
-        let change = unlock(state);
-        match &self.gate.permits {
-            Some(permits) if growth > 0 => permits.add_permits(growth.unsigned_abs()),
-            Some(permits) if growth < 0 => permits.remove_permits(growth.unsigned_abs()),
-            _ => {}
-        }
-        self.permit = None;
+        let change = self.gate.permits.update(|state| {
+            if let Some((started, now)) = times {
+                state.record_time(self.ending, started, now);
+            }
+            state.end(self.epoch, self.ending)
+        });
         self.gate.report(change);
     }
 }
 
-struct LeaveQueue<'a>(&'a Gate);
-
-impl Drop for LeaveQueue<'_> {
+impl Drop for Queued<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().metrics.queued -= 1;
+        self.gate.permits.update(|state| {
+            state.metrics.queued -= 1;
+            if self.has_permit {
+                state.release_permit();
+            }
+        });
     }
 }
 
 impl From<Cancelled> for Refusal {
     fn from(cancelled: Cancelled) -> Self {
         Self::Cancelled(cancelled)
+    }
+}
+
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(rejection)
     }
 }

@@ -1,8 +1,8 @@
 //! Calling another service: limits, timeouts, retries, hedging and a circuit breaker in one value.
 //!
 //! A *call* is what the user makes, and an *attempt* is one run of the user's closure. `call` decides
-//! which attempts a call makes. `gate` decides whether and when each may start, and records how it
-//! ended in `breaker`, `budget` and `adaptive`.
+//! which attempts a call makes. `gate` decides whether and when each may start, and `state` records
+//! how it ended in the `breaker`, the `budget` and the `adaptive` limit.
 
 mod adaptive;
 mod breaker;
@@ -13,6 +13,7 @@ mod config;
 mod gate;
 mod latencies;
 mod metrics;
+mod state;
 
 use std::fmt;
 use std::panic::Location;

@@ -6,6 +6,7 @@
 
 mod pipeline;
 mod results;
+mod stage;
 
 use std::fmt;
 use std::panic::Location;
@@ -157,6 +158,7 @@ where
             if in_flight == 0 {
                 return Ok(None);
             }
+            checkpoint()?;
             let value = calls.results.take()?.transpose()?;
             in_flight -= 1;
             Ok(value)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 
 use crate::error::Cancelled;
-use crate::lowlevel::{WaitKind, checkpoint, wait_for};
+use crate::lowlevel::{WaitKind, wait_for};
 use crate::shim::{SpinLock, SpinLockGuard};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,6 +15,9 @@ pub(super) enum Order {
 
 /// A subtask's value, or what joining it would fail with.
 pub(super) type Joined<T> = Result<T, Cancelled>;
+
+/// The next result, or `None` after the last, or why the wait for it was cut short.
+pub(super) type Taken<T> = Result<Option<Joined<T>>, Cancelled>;
 
 pub(super) struct Results<T> {
     order: Order,
@@ -27,12 +30,14 @@ struct State<T> {
     taken: usize,
     /// How many results there will be, once that is known.
     total: Option<usize>,
+    failure: Option<Cancelled>,
     consumer: Option<Waker>,
 }
 
 impl<T> Results<T> {
     pub(super) fn new(order: Order) -> Self {
-        let state = State { queue: VecDeque::new(), taken: 0, total: None, consumer: None };
+        let state =
+            State { queue: VecDeque::new(), taken: 0, total: None, failure: None, consumer: None };
         Self { order, state: SpinLock::new(state) }
     }
 
@@ -61,22 +66,44 @@ impl<T> Results<T> {
         }
     }
 
-    /// Waits for the next result, or gives `None` after the last. Fails if the caller is cancelled.
+    /// Says that the input was cut off. The consumer gets `cancelled` once no result is ready.
+    pub(super) fn fail(&self, cancelled: Cancelled) {
+        let mut state = self.state.lock();
+        state.failure = Some(cancelled);
+        unlock_and_wake(state);
+    }
+
+    /// The next result if it is ready, or `None` after the last.
     #[inline]
-    pub(super) fn take(&self) -> Result<Option<Joined<T>>, Cancelled> {
-        checkpoint()?;
+    pub(super) fn try_take(&self) -> Poll<Taken<T>> {
+        self.state.lock().take()
+    }
+
+    /// Waits for the next result. Fails if the caller is cancelled first.
+    #[inline]
+    pub(super) fn take(&self) -> Taken<T> {
         wait_for(WaitKind::Join.wait(), |waker| {
             let mut state = self.state.lock();
-            if let Some(result) = state.queue.pop_front_if(|next| next.is_some()) {
-                state.taken += 1;
-                Poll::Ready(result)
-            } else if state.total == Some(state.taken) {
-                Poll::Ready(None)
-            } else {
+            let taken = state.take();
+            if taken.is_pending() {
                 state.consumer = Some(waker.clone());
-                Poll::Pending
             }
-        })
+            taken
+        })?
+    }
+}
+
+impl<T> State<T> {
+    #[inline]
+    fn take(&mut self) -> Poll<Taken<T>> {
+        if let Some(result) = self.queue.pop_front_if(|next| next.is_some()) {
+            self.taken += 1;
+            Poll::Ready(Ok(result))
+        } else if self.total == Some(self.taken) {
+            Poll::Ready(Ok(None))
+        } else {
+            self.failure.map_or(Poll::Pending, |cancelled| Poll::Ready(Err(cancelled)))
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::subtask::Subtask;
 use super::supervisor::{self, RawScope};
+use crate::engine::ScopedJoinHandle;
 use crate::error::{Cancelled, Error};
 
 /// An open scope, whose subtasks fail with `E`. Its body and its subtasks may both fork on it.
@@ -58,7 +59,7 @@ impl<'scope, 'env, E> Scope<'scope, 'env, E> {
         supervisor::fork(&self.0, site, f)
     }
 
-    /// Forks `f` with no handle, and outside the scope's limit.
+    /// Forks `f` outside the scope's limit.
     ///
     /// However the subtask ends, even if it is skipped or panics, `then` gets what joining it would
     /// give. By then the scope has recorded its error. Both closures get `shared`.
@@ -69,10 +70,11 @@ impl<'scope, 'env, E> Scope<'scope, 'env, E> {
         shared: S,
         f: impl FnOnce(&S) -> Result<T, E> + Send + 'scope,
         then: impl FnOnce(&S, Result<T, Cancelled>) + Send + 'scope,
-    ) where
+    ) -> ScopedJoinHandle<'scope, ()>
+    where
         E: Send,
     {
-        supervisor::fork_then(&self.0, site, shared, f, then);
+        supervisor::fork_then(&self.0, site, shared, f, then)
     }
 
     /// Waits until every subtask forked so far has ended. The body may fork again afterwards.

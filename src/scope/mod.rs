@@ -5,6 +5,7 @@ mod limit;
 mod policy;
 mod race;
 mod subtask;
+mod subtask_set;
 mod supervisor;
 
 use std::fmt::Debug;
@@ -16,6 +17,7 @@ use policy::FirstSuccess;
 pub use policy::{AwaitAll, Policy, ShutdownOnFailure, ShutdownOnSuccess};
 pub use race::Race;
 pub use subtask::{Subtask, SubtaskState};
+pub(crate) use subtask_set::SubtaskSet;
 use supervisor::{OnError, Options, Supervisor};
 
 use crate::error::{CancelReason, Cancelled, Error};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::limit::Limit;
 use super::subtask::{Failure, Outcome, Queue, Subtask, SubtaskState};
-use crate::engine::{self, Context, Moment, Site, Start};
+use crate::engine::{self, Context, Moment, ScopedJoinHandle, Site, Start};
 use crate::error::{CancelReason, Cancelled, Error, catch};
 use crate::lowlevel::{Bindings, checkpoint_shielded};
 use crate::shim::Ordering::{Acquire, Release};
@@ -205,7 +205,7 @@ pub(super) fn fork_then<'scope, S: Send + 'scope, T, E: Send>(
     shared: S,
     f: impl FnOnce(&S) -> Result<T, E> + Send + 'scope,
     then: impl FnOnce(&S, Result<T, Cancelled>) + Send + 'scope,
-) {
+) -> ScopedJoinHandle<'scope, ()> {
     let bindings = Bindings::current();
     let job = move |start: Start| {
         bindings.run(|| {
@@ -219,7 +219,9 @@ pub(super) fn fork_then<'scope, S: Send + 'scope, T, E: Send>(
             then(&shared, result);
         });
     };
-    scope.start(scope.prepare(site, job).0);
+    let (subtask, handle) = scope.prepare(site, job);
+    scope.start(subtask);
+    handle
 }
 
 #[inline]

@@ -246,3 +246,25 @@ fn two_million_items_go_through_a_pipeline_and_batches_in_under_20_mb() {
         assert!(peak < 20_000_000, "{peak} bytes");
     });
 }
+
+#[test]
+fn an_item_that_blocks_its_carrier_does_not_stop_the_input() {
+    // The consumer is this OS thread, and item 0 ends only after all the others.
+    let (others_ended, all) = std::sync::mpsc::channel();
+    let all = std::sync::Mutex::new(all);
+    let call = |n| {
+        if n == 0 {
+            all.lock().unwrap().recv_timeout(60 * SECOND).map_err(Error::new)?;
+        }
+        Ok::<_, Error>(n)
+    };
+    for _ in 0..5 {
+        let last = scope(|s| {
+            let mut results = s.map_unordered([1, 2, 3, 0].into_iter().chain(4..99), 4, call);
+            assert_eq!(results.by_ref().take(98).count(), 98);
+            others_ended.send(()).unwrap();
+            Ok(results.next().transpose()?)
+        });
+        assert_eq!(last.unwrap(), Some(0));
+    }
+}
