@@ -36,6 +36,8 @@ impl Scheduler<'_> {
             }
             Poll::Pending
         };
+        // A task may block, and the owner of a finished scope must not wait for that.
+        carrier.pending_exits.flush();
         begin_tasks(carrier);
         hold(HoldCause::AsyncTask, || driver.run(until.unwrap_or(Moment::NEVER), &mut is_done));
         Context::leave();
