@@ -18,6 +18,7 @@ use crate::engine::{
     self, AsyncRuntime, HoldCause, Moment, RuntimeHandle, RuntimeState, Site, TaskDriver,
     async_tasks,
 };
+use crate::error::{catch, discard_panic};
 
 /// How long a stand-in's OS thread waits to be needed again.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -44,6 +45,8 @@ struct State {
     /// Taken at shutdown, as its tasks may hold references to this.
     runtime: Option<Arc<Owned>>,
     has_stand_in: bool,
+    /// Whether the stand-in is running the tasks now.
+    is_standing_in: bool,
     /// Makes the stand-in look at `is_lent`.
     stand_in: Option<Waker>,
 }
@@ -101,8 +104,8 @@ impl AsyncRuntime for Hosted {
     fn shut_down(&self) {
         for shard in &self.shards {
             let runtime = shard.state().runtime.take();
-            shard.take_back();
-            shard.changed.notify_one();
+            shard.stop_stand_in();
+            shard.changed.notify_all();
             drop(runtime);
         }
         // Whoever lets go of a tokio runtime last drops its tasks, and that may be a stand-in.
@@ -133,19 +136,28 @@ impl Shard {
             || crate::platform::start_thread("loomlet-tokio", move || shard.stand_in()).is_ok();
         state.has_stand_in = state.has_stand_in || start();
         self.is_lent.store(state.has_stand_in, Relaxed);
-        self.changed.notify_one();
+        self.changed.notify_all();
     }
 
-    /// Tells the stand-in, if there is one, to stop. tokio hands the tasks over when it has.
+    /// Takes the tasks back from the stand-in, if it has them. A task that blocks the stand-in thus
+    /// stalls the carrier too, which is what gets it reported.
     #[inline]
     pub(super) fn take_back(&self) {
         if self.is_lent.load(Relaxed) {
-            let mut state = self.state();
-            self.is_lent.store(false, Relaxed);
-            let stand_in = state.stand_in.take();
-            drop(state);
-            stand_in.into_iter().for_each(Waker::wake);
+            self.stop_stand_in();
+            // The watchdog may lend them once more, for a stall that has just ended.
+            let is_stopping = |it: &mut State| it.is_standing_in && !self.is_lent.load(Relaxed);
+            drop(self.changed.wait_while(self.state(), is_stopping));
         }
+    }
+
+    #[cold]
+    fn stop_stand_in(&self) {
+        let mut state = self.state();
+        self.is_lent.store(false, Relaxed);
+        let stand_in = state.stand_in.take();
+        drop(state);
+        stand_in.into_iter().for_each(Waker::wake);
     }
 
     /// The life of the OS thread that runs the tasks while their carrier cannot.
@@ -156,9 +168,11 @@ impl Shard {
                 state.stand_in = Some(context.waker().clone());
                 if self.is_lent.load(Relaxed) { Poll::Pending } else { Poll::Ready(()) }
             });
-            owner.enter(|| {
-                engine::hold(HoldCause::AsyncTask, || runtime.get().block_on(is_taken_back))
-            });
+            // tokio catches its tasks' panics, but not those of the wakers that it calls.
+            let run = || catch(|| runtime.get().block_on(is_taken_back));
+            owner.enter(|| engine::hold(HoldCause::AsyncTask, run)).unwrap_or_else(discard_panic);
+            self.state().is_standing_in = false;
+            self.changed.notify_all();
         }
     }
 
@@ -170,6 +184,7 @@ impl Shard {
         let runtime = state.runtime.clone().filter(|_| self.is_lent.load(Relaxed));
         let work =
             runtime.and_then(|runtime| Some((runtime, RuntimeHandle(self.owner.upgrade()?))));
+        state.is_standing_in = work.is_some();
         if work.is_none() {
             state.has_stand_in = false;
             self.changed.notify_all();
