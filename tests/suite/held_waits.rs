@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 
 use loomlet::diagnostics::HoldCause;
 use loomlet::net::{TcpListener, TcpStream};
-use loomlet::sync::CountDownLatch;
+use loomlet::sync::{CountDownLatch, Mutex, RwLock};
 use loomlet::testing::simulate;
 use loomlet::thread::{self, hold_carrier};
 use loomlet::{
@@ -165,16 +165,36 @@ fn a_stage_that_it_sets_off_runs_on_a_new_thread() {
 }
 
 #[test]
+fn a_wait_for_a_neighbours_lock_panics_and_leaves_the_lock_usable() {
+    among_neighbours(|hold, words| {
+        let locks = Arc::new((Mutex::new(()), RwLock::new(())));
+        let shared = locks.clone();
+        let holder = neighbour(move || (shared.0.lock(), shared.1.write(), thread::park()).2);
+        let waits: [&dyn Fn(); 3] =
+            [&|| drop(locks.0.lock()), &|| drop(locks.1.read()), &|| drop(locks.1.write())];
+        for wait in waits {
+            let message = panic_message(|| hold(&mut || wait()));
+            assert!(message.contains("waits for a lock") && message.contains(words), "{message}");
+        }
+        holder.thread().unpark();
+        waits.into_iter().for_each(|wait| wait());
+    });
+}
+
+#[test]
 fn a_join_of_a_neighbour_panics() {
     among_neighbours(|hold, words| {
         let mut parked = Some(neighbour(thread::park));
         let message = panic_message(|| hold(&mut || drop(parked.take().unwrap().join())));
         assert!(message.contains("to end") && message.contains(words), "{message}");
 
+        let [started, released] = [1; 2].map(CountDownLatch::new);
         let joined = scope(|s| {
-            let mut fork = Some(s.fork(|| sleep(MILLI)));
-            yield_now()?;
-            Ok::<_, Cancelled>(panic_message(|| hold(&mut || _ = fork.take().unwrap().join())))
+            let mut fork = Some(s.fork(|| (started.count_down(), released.wait()).1));
+            started.wait()?;
+            let message = panic_message(|| hold(&mut || _ = fork.take().unwrap().join()));
+            released.count_down();
+            Ok::<_, Cancelled>(message)
         });
         assert!(joined.as_ref().unwrap().contains(words), "{joined:?}");
     });

@@ -6,11 +6,11 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::time::{Duration, Instant};
 
 use loomlet::diagnostics::HoldCause;
-use loomlet::sync::Mutex;
+use loomlet::sync::{CountDownLatch, Mutex, Semaphore};
 use loomlet::thread::hold_carrier;
 use loomlet::{
-    BoxError, Runtime, RuntimeBuilder, VCompletableFuture, block_on, blocking, channel, is_virtual,
-    net, scope, sleep, spawn, timeout, try_block_on, yield_now,
+    BoxError, Cancelled, Runtime, RuntimeBuilder, VCompletableFuture, block_on, blocking, channel,
+    is_virtual, net, scope, sleep, spawn, timeout, try_block_on, yield_now,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -202,6 +202,26 @@ fn a_task_that_blocks_is_reported_and_new_threads_still_start() {
 }
 
 #[test]
+fn a_task_that_blocks_the_stand_in_is_reported_once_the_carrier_is_back() {
+    without_hanging(|| {
+        let (report, reports) = mpsc::channel();
+        let builder = builder(1).pin_threshold(10 * MILLI);
+        let runtime =
+            builder.on_pinned(move |event| drop(report.send(event.clone()))).build().unwrap();
+        let ((_release, released), (start, started)) = (mpsc::channel::<()>(), mpsc::channel());
+        runtime.run(move || {
+            tokio::spawn(async move { (start.send(()), released.recv()) });
+            started.recv().unwrap();
+        });
+        assert!(
+            reports
+                .iter()
+                .any(|event| event.cause == Some(HoldCause::AsyncTask) && event.is_blocked)
+        );
+    });
+}
+
+#[test]
 fn a_stage_that_a_task_sets_off_runs_on_a_new_virtual_thread() {
     hosted(|| {
         let parks = |()| is_virtual() && sleep(MILLI).is_ok();
@@ -215,6 +235,44 @@ fn a_stage_that_a_task_sets_off_runs_on_a_new_virtual_thread() {
             [stage.await, attached_late.await, timed_out.await].map(Result::unwrap)
         });
         assert_eq!(try_block_on(task)?, [true; 3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_wait_in_a_task_panics_naming_the_way_out_and_leaves_no_trace() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    static PERMITS: Semaphore = Semaphore::new(0);
+    static LATCH: CountDownLatch = CountDownLatch::new(1);
+    hosted(|| {
+        let (held, (sender, receiver)) = (LOCK.lock(), channel::bounded::<u8>(0));
+        let (receiving, selecting, sending) = (receiver.clone(), receiver.clone(), sender.clone());
+        let messages = [
+            panic_in_task(|| sleep(HOUR)),
+            panic_in_task(|| drop(LOCK.lock())),
+            panic_in_task(|| PERMITS.acquire().map(drop)),
+            panic_in_task(|| LATCH.wait()),
+            panic_in_task(move || receiving.recv()),
+            panic_in_task(move || channel::Select::new().recv(&selecting, drop).wait()),
+            panic_in_task(move || sending.send(1)),
+            panic_in_task(|| spawn(|| sleep(HOUR)).join()),
+            panic_in_task(|| block_on(tokio::time::sleep(HOUR))),
+            panic_in_task(|| net::TcpListener::bind("127.0.0.1:0")?.accept()),
+            panic_in_task(|| scope(|s| s.fork(|| sleep(HOUR)).join())),
+            panic_in_task(|| {
+                scope(|s| Ok::<_, Cancelled>(_ = s.fork(|| block_on(tokio::time::sleep(HOUR)))))
+            }),
+        ];
+        for message in messages {
+            assert!(
+                message.contains("`.await`") && message.contains("RuntimeBuilder::tokio"),
+                "{message}"
+            );
+        }
+        drop(held);
+        PERMITS.add_permits(1);
+        assert!(LOCK.try_lock().is_some() && PERMITS.try_acquire().is_some());
+        assert!(sender.try_send(2).is_err() && receiver.try_recv().is_err());
         Ok(())
     });
 }
