@@ -39,6 +39,9 @@ mod continuation;
 #[cfg(all(test, loomlet_loom))]
 mod models;
 
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests;
+
 pub(crate) use alloc::{any_box::AnyBox, arc::CachedArc};
 pub(crate) use carrier::local::carrier_index;
 pub use config::{InvalidSetting, TracePinned};

@@ -7,10 +7,11 @@
 //! - A large batch or tree goes to the back after a time slice, so that later work need not wait
 //!   for all of it.
 //!
-//! For that, the backlog is a queue of *batches*. A batch is one large set of siblings, or a run of
-//! small ones, together with the descendants that have taken their places.
+//! For that, the backlog is a queue of [batches](Batch). A tree is always a batch of its own, so
+//! nothing else waits for all of it, and it gets one turn however large it is.
 
 use std::collections::VecDeque;
+use std::mem::{replace, take};
 
 use crate::engine::tuning::{FEW, MANY};
 
@@ -20,19 +21,34 @@ pub(crate) trait Sibling {
     fn sibling_key(&self) -> u64;
 }
 
+/// Threads that take their turn together.
+pub(crate) enum Batch<T> {
+    /// One large set of siblings, or a run of small ones. Each may become a tree.
+    Roots(VecDeque<T>),
+    Tree(Tree<T>),
+}
+
+/// The unstarted descendants of one thread.
+pub(crate) struct Tree<T> {
+    /// The branch that is being walked, innermost thread first.
+    current: VecDeque<T>,
+    /// The branches that wait for their turn, none of them empty.
+    branches: VecDeque<VecDeque<T>>,
+}
+
 pub(crate) struct Backlog<T> {
-    /// The batch that threads are being taken from. It stays while empty, for their children.
-    front: VecDeque<T>,
+    /// The tree that is being walked. It goes ahead of `roots`.
+    tree: Tree<T>,
+    /// The batch that roots are being taken from.
+    roots: VecDeque<T>,
     /// The other batches, none of them empty.
-    others: VecDeque<VecDeque<T>>,
+    others: VecDeque<Batch<T>>,
     /// Empty buffers for new batches.
     unused: Vec<VecDeque<T>>,
-    /// How many children at the start of `front` are still in reverse order.
+    /// How many children at the start of `tree` are still in reverse order.
     reversed: usize,
-    /// How many threads `front` has given since it got there.
+    /// How many threads have been popped in this turn.
     taken: usize,
-    /// The sibling key of the last thread that was pushed to the back.
-    last_key: u64,
     len: usize,
 }
 
@@ -45,212 +61,220 @@ impl<T: Sibling> Backlog<T> {
     /// Adds a thread behind all the others.
     #[inline]
     pub(crate) fn push_back(&mut self, thread: T) {
-        let key = thread.sibling_key();
-        let is_sibling = std::mem::replace(&mut self.last_key, key) == key;
-        let last = self.others.back_mut().unwrap_or(&mut self.front);
-        if is_sibling || last.len() < FEW {
-            last.push_back(thread);
-            self.len += 1;
-        } else {
-            self.push_batch([thread]);
+        self.len += 1;
+        let last = match self.others.back_mut() {
+            None => Some(&mut self.roots),
+            Some(Batch::Roots(roots)) => Some(roots),
+            Some(Batch::Tree(_)) => None,
+        };
+        let key = Some(thread.sibling_key());
+        match last.filter(|last| last.len() < FEW || last.back().map(T::sibling_key) == key) {
+            Some(last) => last.push_back(thread),
+            None => {
+                let mut roots = self.unused.pop().unwrap_or_default();
+                roots.push_back(thread);
+                self.others.push_back(Batch::Roots(roots));
+            }
         }
     }
 
     /// Adds a child of the thread that was last popped, ahead of all but its elder siblings.
     #[inline]
     pub(crate) fn push_child(&mut self, thread: T) {
-        self.front.push_front(thread);
+        self.tree.current.push_front(thread);
         self.reversed += 1;
         self.len += 1;
     }
 
-    /// Adds threads, at least one, as a batch of their own.
-    #[inline]
-    pub(crate) fn push_batch(&mut self, threads: impl IntoIterator<Item = T>) {
-        let mut batch = self.unused.pop().unwrap_or_default();
-        batch.extend(threads);
+    /// Adds what was [stolen](Self::steal) from another backlog.
+    pub(crate) fn push_batch(&mut self, batch: Batch<T>) {
         self.len += batch.len();
         self.others.push_back(batch);
     }
 
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<T> {
-        self.order_children();
-        if self.front.is_empty() {
-            let next = self.others.pop_front()?;
-            let emptied = std::mem::replace(&mut self.front, next);
-            self.recycle(emptied);
-            self.taken = 0;
-        }
-        self.taken += 1;
-        self.len -= 1;
-        self.front.pop_front()
+        self.pop_if(|_| true)
     }
 
     /// Pops the next thread if it has this sibling key.
     #[inline]
     pub(crate) fn pop_sibling(&mut self, key: u64) -> Option<T> {
-        self.order_children();
-        if self.front.front()?.sibling_key() == key { self.pop() } else { None }
+        self.pop_if(|next| next.sibling_key() == key)
     }
 
-    /// Called once a time slice: sends the front batch to the back, if it is a large one.
+    #[inline(always)]
+    fn pop_if(&mut self, is_wanted: impl FnOnce(&mut T) -> bool) -> Option<T> {
+        self.order_children();
+        if self.tree.current.is_empty() && (self.roots.is_empty() || !self.tree.branches.is_empty())
+        {
+            self.advance();
+        }
+        let is_in_tree = !self.tree.current.is_empty();
+        let threads = if is_in_tree { &mut self.tree.current } else { &mut self.roots };
+        let thread = threads.pop_front_if(is_wanted)?;
+        self.taken += 1;
+        self.len -= 1;
+        Some(thread)
+    }
+
+    /// Goes on to the tree's next branch, or else to the next batch.
+    #[inline(never)]
+    fn advance(&mut self) {
+        if let Some(branch) = self.tree.branches.pop_front() {
+            self.tree.current = branch;
+            return;
+        }
+        let emptied = match self.others.pop_front() {
+            Some(Batch::Roots(roots)) => replace(&mut self.roots, roots),
+            Some(Batch::Tree(tree)) => replace(&mut self.tree, tree).current,
+            None => return,
+        };
+        self.taken = 0;
+        if self.unused.len() < MANY && emptied.capacity() <= MANY {
+            self.unused.push(emptied);
+        }
+    }
+
+    /// Called once a time slice: sends the tree and the roots to the back, unless their turn has
+    /// only just begun.
     pub(crate) fn end_slice(&mut self) {
-        if self.taken < FEW || self.front.is_empty() {
+        if self.taken < FEW || self.len == 0 {
             return;
         }
         self.order_children();
-        // A tree's outermost thread would wait for all of its siblings' descendants, so it becomes
-        // a batch of its own. Doing that without limit would walk the tree breadth first.
-        if self.others.len() < FEW && self.is_tree() {
-            let outermost = self.front.pop_back();
-            self.len -= 1;
-            self.push_batch(outermost);
+        if self.tree.len() > 0 {
+            self.tree.next_branch();
+            self.others.push_back(Batch::Tree(take(&mut self.tree)));
         }
-        if let Some(next) = self.others.pop_front() {
-            self.others.push_back(std::mem::replace(&mut self.front, next));
+        if !self.roots.is_empty() {
+            self.others.push_back(Batch::Roots(take(&mut self.roots)));
         }
-        self.taken = 0;
+        self.advance();
     }
 
-    /// Moves threads to `stolen` for another carrier: the oldest that this one is not busy with.
-    pub(crate) fn steal(&mut self, stolen: &mut Vec<T>) {
+    /// Takes threads for another carrier: the oldest that this one is not busy with.
+    ///
+    /// A tree is divided only if there is nothing else, since each part then gets a turn of its own.
+    /// If this carrier `is_stuck`, thieves would go on to take every branch, so one takes them all.
+    pub(crate) fn steal(&mut self, is_stuck: bool) -> Option<Batch<T>> {
         self.order_children();
         let count = self.len.div_ceil(2).min(MANY);
-        if let Some(next) = self.others.front_mut() {
-            stolen.extend(next.drain(..count.min(next.len())));
-            if let Some(emptied) = self.others.pop_front_if(|next| next.is_empty()) {
-                self.recycle(emptied);
+        let stolen = match self.others.front_mut() {
+            Some(Batch::Roots(roots)) if roots.len() > count => {
+                Batch::Roots(roots.drain(..count).collect())
             }
-        } else if self.is_tree() {
-            stolen.extend(self.front.drain(self.len - count..));
-        } else {
-            stolen.extend(self.front.drain(..count));
-        }
+            Some(_) => self.others.pop_front()?,
+            None if self.len == 0 => return None,
+            None if !self.roots.is_empty() => {
+                Batch::Roots(self.roots.drain(..count.min(self.roots.len())).collect())
+            }
+            None if is_stuck && !self.tree.branches.is_empty() => {
+                self.tree.next_branch();
+                Batch::Tree(take(&mut self.tree))
+            }
+            None => Batch::Tree(self.tree.split_off(count)),
+        };
         self.len -= stolen.len();
+        Some(stolen)
     }
 
-    /// Gives `take` each thread that `is_wanted`, and keeps the order of the rest.
-    pub(crate) fn extract(&mut self, is_wanted: impl Fn(&T) -> bool, mut take: impl FnMut(T)) {
+    /// Gives `give` each thread that `is_wanted`, and keeps the order of the rest.
+    pub(crate) fn extract(&mut self, is_wanted: impl Fn(&T) -> bool, mut give: impl FnMut(T)) {
         self.order_children();
-        for batch in std::iter::once(&mut self.front).chain(&mut self.others) {
-            for _ in 0..batch.len() {
-                match batch.pop_front() {
-                    Some(thread) if is_wanted(&thread) => take(thread),
-                    kept => batch.extend(kept),
+        let mut filter = |threads: &mut VecDeque<T>| {
+            for _ in 0..threads.len() {
+                match threads.pop_front() {
+                    Some(thread) if is_wanted(&thread) => give(thread),
+                    kept => threads.extend(kept),
                 }
             }
-        }
-        self.others.retain(|batch| !batch.is_empty());
-        self.len = self.front.len() + self.others.iter().map(VecDeque::len).sum::<usize>();
-    }
-
-    fn is_tree(&self) -> bool {
-        self.front.front().map(T::sibling_key) != self.front.back().map(T::sibling_key)
+        };
+        self.tree.filter(&mut filter);
+        filter(&mut self.roots);
+        self.others.retain_mut(|batch| {
+            match batch {
+                Batch::Roots(roots) => filter(roots),
+                Batch::Tree(tree) => tree.filter(&mut filter),
+            }
+            batch.len() > 0
+        });
+        let in_others: usize = self.others.iter().map(Batch::len).sum();
+        self.len = self.tree.len() + self.roots.len() + in_others;
     }
 
     #[inline]
     fn order_children(&mut self) {
-        let count = std::mem::take(&mut self.reversed);
-        (0..count / 2).for_each(|index| self.front.swap(index, count - 1 - index));
+        let count = take(&mut self.reversed);
+        (0..count / 2).for_each(|index| self.tree.current.swap(index, count - 1 - index));
+    }
+}
+
+impl<T: Sibling> Batch<T> {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Roots(roots) => roots.len(),
+            Self::Tree(tree) => tree.len(),
+        }
     }
 
-    #[inline]
-    fn recycle(&mut self, buffer: VecDeque<T>) {
-        if self.unused.len() < MANY && buffer.capacity() <= MANY {
-            self.unused.push(buffer);
+    pub(crate) fn first(&self) -> Option<&T> {
+        match self {
+            Self::Roots(threads) | Self::Tree(Tree { current: threads, .. }) => threads.front(),
         }
+    }
+}
+
+impl<T: Sibling> Tree<T> {
+    fn len(&self) -> usize {
+        self.current.len() + self.branches.iter().map(VecDeque::len).sum::<usize>()
+    }
+
+    /// Whether the current branch holds more than one set of siblings.
+    fn is_nested(&self) -> bool {
+        self.current.front().map(T::sibling_key) != self.current.back().map(T::sibling_key)
+    }
+
+    /// Gives the next branch its turn.
+    fn next_branch(&mut self) {
+        // The outermost thread would wait for all of its siblings' descendants, so it becomes a
+        // branch of its own. Doing that without limit would walk the tree breadth first.
+        if self.is_nested() && (self.branches.len() < FEW || self.len() < MANY) {
+            self.branches.push_back(self.current.pop_back().into_iter().collect());
+        }
+        if let Some(next) = self.branches.pop_front() {
+            let last = replace(&mut self.current, next);
+            self.branches.extend(Some(last).filter(|last| !last.is_empty()));
+        }
+    }
+
+    /// Takes a waiting branch, or else `count` threads: the outermost, which hold the most work.
+    fn split_off(&mut self, count: usize) -> Self {
+        let current = self.branches.pop_front().unwrap_or_else(|| {
+            let start = if self.is_nested() { self.current.len() - count } else { 0 };
+            self.current.drain(start..start + count).collect()
+        });
+        Self { current, ..Self::default() }
+    }
+
+    /// Lets `filter` take threads out of each branch.
+    fn filter(&mut self, filter: impl FnMut(&mut VecDeque<T>)) {
+        self.branches.push_front(take(&mut self.current));
+        self.branches.iter_mut().for_each(filter);
+        self.branches.retain(|branch| !branch.is_empty());
+        self.current = self.branches.pop_front().unwrap_or_default();
+    }
+}
+
+impl<T> Default for Tree<T> {
+    fn default() -> Self {
+        Self { current: VecDeque::new(), branches: VecDeque::new() }
     }
 }
 
 impl<T> Default for Backlog<T> {
     fn default() -> Self {
-        let (front, others, unused) = Default::default();
-        Self { front, others, unused, reversed: 0, taken: 0, last_key: 0, len: 0 }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A sibling key and a number.
-    type Thread = (u64, usize);
-
-    impl Sibling for Thread {
-        fn sibling_key(&self) -> u64 {
-            self.0
-        }
-    }
-
-    fn pop(backlog: &mut Backlog<Thread>, count: usize) -> Vec<Thread> {
-        std::iter::from_fn(|| backlog.pop()).take(count).collect()
-    }
-
-    #[test]
-    fn children_take_their_parents_place_in_order() {
-        let mut backlog = Backlog::default();
-        (0..2).for_each(|number| backlog.push_back((1, number)));
-        backlog.pop();
-        (0..3).for_each(|number| backlog.push_child((2, number)));
-        assert_eq!(pop(&mut backlog, 9), [(2, 0), (2, 1), (2, 2), (1, 1)]);
-    }
-
-    #[test]
-    fn later_work_waits_one_slice_for_a_large_batch_which_keeps_its_order() {
-        let mut backlog = Backlog::default();
-        (0..1000).for_each(|number| backlog.push_back((1, number)));
-        backlog.push_back((2, 0));
-        pop(&mut backlog, FEW);
-        backlog.end_slice();
-        assert_eq!(pop(&mut backlog, 2), [(2, 0), (1, FEW)]);
-    }
-
-    #[test]
-    fn a_sibling_waits_one_slice_for_a_large_subtree() {
-        let mut backlog = Backlog::default();
-        (0..2).for_each(|number| backlog.push_back((1, number)));
-        backlog.pop();
-        (0..1000).for_each(|number| backlog.push_child((2, number)));
-        pop(&mut backlog, FEW);
-        backlog.end_slice();
-        assert_eq!(backlog.pop(), Some((1, 1)));
-    }
-
-    #[test]
-    fn a_tree_stays_depth_first_however_often_slices_end() {
-        let (mut backlog, mut keys, mut longest) = (Backlog::default(), 1.., 0);
-        backlog.push_back((0, 5));
-        while let Some((_, depth)) = backlog.pop() {
-            let key = keys.next().unwrap();
-            (0..10).filter(|_| depth > 0).for_each(|_| backlog.push_child((key, depth - 1)));
-            backlog.end_slice();
-            longest = longest.max(backlog.len());
-        }
-        assert!(longest <= 50 * (FEW + 1), "{longest} threads were queued at once");
-    }
-
-    #[test]
-    fn every_thread_comes_out_once() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let (mut backlog, mut out, mut made) = (Backlog::default(), Vec::new(), 0);
-        for _ in 0..20_000 {
-            let (mut stolen, thread) = (Vec::new(), (random.u64(..3), made));
-            let choice = random.u8(..100);
-            match choice {
-                0..35 => backlog.push_back(thread),
-                35..60 => backlog.push_child(thread),
-                60..95 => out.extend(backlog.pop()),
-                95..98 => backlog.end_slice(),
-                98 => backlog.steal(&mut stolen),
-                _ => backlog.extract(|it| it.1 % 7 == 0, |it| out.push(it)),
-            }
-            made += usize::from(choice < 60);
-            out.append(&mut stolen);
-            assert_eq!(backlog.len() + out.len(), made);
-        }
-        out.extend(pop(&mut backlog, made));
-        out.sort_by_key(|thread| thread.1);
-        assert!(out.iter().map(|thread| thread.1).eq(0..made));
+        let (tree, roots, others, unused) = Default::default();
+        Self { tree, roots, others, unused, reversed: 0, taken: 0, len: 0 }
     }
 }

@@ -3,9 +3,11 @@
 //! Moving a thread costs more than a tiny thread costs to run, so a carrier steals only what the
 //! owner has [offered](Offer), or what a stuck carrier cannot start.
 
+use super::backlog::Batch;
 use super::local::Carrier;
 use super::remote::{Offer, Remote};
 use super::runtime_state::take;
+use crate::engine::task::raw::Runnable;
 use crate::engine::tuning::MANY;
 
 impl Carrier {
@@ -17,18 +19,23 @@ impl Carrier {
     /// Steals from a carrier whose offer is `least` or stronger, and says whether it got anything.
     pub(crate) fn steal(&self, least: Offer) -> bool {
         self.victims(least).any(|victim| {
-            let mut stolen = Vec::with_capacity(MANY);
-            victim.with_local(|local| local.threads.steal(&mut stolen));
-            if self.runtime.offer_of(victim) == Offer::Stuck {
-                stolen.extend(std::iter::from_fn(|| take(&victim.assigned)).take(MANY));
-            }
-            let Some(first) = stolen.first() else { return false };
-            let (count, gain) = (stolen.len() as u32, self.gain_of_moving(first));
-            self.remote.progress.stolen.add(count.into());
-            // This carrier starts one of them at once.
-            self.add_local(gain * (count - 1), |threads| threads.push_batch(stolen));
-            true
+            let is_stuck = self.runtime.offer_of(victim) == Offer::Stuck;
+            let local = victim.with_local(|local| local.threads.steal(is_stuck));
+            let assigned = std::iter::from_fn(|| take(&victim.assigned)).take(MANY);
+            let assigned = is_stuck.then(|| Batch::Roots(assigned.collect()));
+            self.keep(local) | self.keep(assigned)
         })
+    }
+
+    /// Queues stolen threads here, and says whether there were any.
+    fn keep(&self, stolen: Option<Batch<Runnable>>) -> bool {
+        let Some(stolen) = stolen else { return false };
+        let Some(first) = stolen.first() else { return false };
+        let (count, gain) = (stolen.len() as u32, self.gain_of_moving(first));
+        self.remote.progress.stolen.add(count.into());
+        // This carrier starts one of them at once.
+        self.add_local(gain * (count - 1), |threads| threads.push_batch(stolen));
+        true
     }
 
     /// Each carrier looks at the others in an order of its own, so that thieves spread out.
