@@ -15,6 +15,7 @@ use crate::engine::task::hold::ON_HELD_WAIT;
 use crate::engine::task::thread_locals;
 use crate::engine::tls_guard;
 use crate::engine::wake::ready_queue::ReadyQueue;
+use crate::error::CancelReason;
 use crate::platform::{self, Probe, SignalStack};
 
 /// A carrier that is starting up. Dropping this does not stop it.
@@ -44,7 +45,7 @@ pub(crate) fn spawn_carrier(
     work: impl FnOnce(&mut Scheduler<'_>) + Send + 'static,
 ) -> io::Result<Starting> {
     let mut os_threads = runtime.os_threads();
-    if runtime.is_closing() {
+    if runtime.is_closing() && os_threads.carriers == 0 {
         return Err(shutting_down());
     }
     os_threads.threads.retain(|thread| !thread.is_finished());
@@ -52,6 +53,10 @@ pub(crate) fn spawn_carrier(
     let remote = vacant.unwrap_or_else(|| {
         &runtime.remotes[runtime.remotes.push_with(|index| Arc::new(Remote::new(index)))]
     });
+    if runtime.is_closing() {
+        // `close` may not have seen this one.
+        remote.region.cancel(CancelReason::Shutdown);
+    }
     remote.is_taken.store(true, Release);
     remote.set_on_duty(true);
 
