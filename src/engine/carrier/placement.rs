@@ -121,11 +121,13 @@ impl Carrier {
         if self.remote.live() > theirs + theirs / 8 + FEW as u64 { other } else { &self.remote }
     }
 
-    /// The first carrier from `index` on, wrapping around, that can start threads; or else this one.
+    /// The first carrier from `index` on, wrapping around, that would start a thread soon; or else
+    /// this one.
     fn available_from(&self, index: usize) -> &Remote {
         let (remotes, count) = (&self.runtime.remotes, self.runtime.remotes.count());
-        let mut candidates = (index..index + count).filter_map(|index| remotes.get(index % count));
+        let candidates = (index..index + count).filter_map(|index| remotes.get(index % count));
         candidates
+            .filter(|remote| !remote.is_overloaded())
             .find(|remote| remote.is_available() && self.runtime.process.is_current())
             .unwrap_or(&self.remote)
     }

@@ -80,6 +80,8 @@ pub(crate) struct Load {
     is_on_duty: AtomicBool,
     /// Set by the watchdog or by a held wait, and cleared when the carrier moves on.
     pub(crate) is_stuck: shim::AtomicBool,
+    /// Whether threads that were assigned to it have been waiting for a time slice.
+    is_overloaded: AtomicBool,
     /// An [`Offer`] below `Stuck`.
     offer: shim::AtomicU8,
     /// [`Remote::live`] as of the last maintenance.
@@ -199,7 +201,19 @@ impl Remote {
         self.load.is_stuck.load(Relaxed)
     }
 
-    /// Whether a thread that is assigned to it would start soon.
+    #[inline]
+    pub(crate) fn is_overloaded(&self) -> bool {
+        self.load.is_overloaded.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set_overloaded(&self, is_overloaded: bool) {
+        if self.is_overloaded() != is_overloaded {
+            self.load.is_overloaded.store(is_overloaded, Relaxed);
+        }
+    }
+
+    /// Whether it can start a thread that is assigned to it.
     #[inline]
     pub(crate) fn is_available(&self) -> bool {
         self.is_on_duty() && !self.is_stuck() && self.os_thread.load(Relaxed) != 0

@@ -33,6 +33,7 @@ impl Scheduler<'_> {
             return true;
         }
         carrier.shares.reset();
+        remote.set_overloaded(false);
         remote.progress.ready.set(0);
         if self.task_driver.is_some() {
             return self.idle_with_async_tasks();

@@ -25,6 +25,8 @@ pub(super) struct Schedule {
     counted_until: Moment,
     next_poll: Moment,
     slice_end: Moment,
+    /// Whether any assigned thread was waiting when the last slice ended.
+    had_assigned: bool,
     pub(super) sweeps: Sweeps,
 }
 
@@ -35,6 +37,7 @@ impl Schedule {
             counted_until: now,
             next_poll: now,
             slice_end: now,
+            had_assigned: false,
             sweeps: Sweeps::default(),
         }
     }
@@ -124,6 +127,9 @@ impl Scheduler<'_> {
         if is_newly_behind {
             carrier.runtime.wake_idle_carrier();
         }
+        let has_assigned = !remote.assigned.is_empty();
+        let had_assigned = std::mem::replace(&mut self.schedule.had_assigned, has_assigned);
+        remote.set_overloaded(had_assigned && has_assigned);
         if carrier.takes_shared_work() {
             carrier.steal(if remote.local_len() == 0 { Offer::Behind } else { Offer::Stuck });
         }
