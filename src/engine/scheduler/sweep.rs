@@ -6,7 +6,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::run::Scheduler;
-use crate::engine::carrier::remote::Offer;
 use crate::engine::carrier::runtime_state::take;
 use crate::engine::task::cancel_count;
 use crate::engine::task::raw::Runnable;
@@ -54,19 +53,24 @@ impl Scheduler<'_> {
         paced(&mut sweeps.next_of_unstarted, Moment::now(), || {
             let cancels = cancel_count::current();
             let hurry = |task| runtime.urgent.push(task);
-            if std::mem::replace(&mut sweeps.cancels, cancels) != cancels && remote.backlog() > 0 {
+            let sweeps_own =
+                std::mem::replace(&mut sweeps.cancels, cancels) != cancels && remote.backlog() > 0;
+            if sweeps_own {
                 // The queue is taken out, so that its lock does not cover the walk.
                 let offer = remote.offer();
                 let mut local = remote.with_local(std::mem::take);
                 local.threads.extract(Runnable::is_cancelled, hurry);
                 remote.with_local(|emptied| *emptied = local);
-                if offer > Offer::None && remote.raise_offer(offer) {
-                    runtime.wake_idle_carrier();
-                }
+                remote.raise_offer(offer);
                 sweep_shared(&remote.assigned, hurry);
             }
-            if !runtime.injected.is_empty() && runtime.swept_at.swap(cancels, Relaxed) != cancels {
+            let sweeps_injected =
+                !runtime.injected.is_empty() && runtime.swept_at.swap(cancels, Relaxed) != cancels;
+            if sweeps_injected {
                 sweep_shared(&runtime.injected, hurry);
+            }
+            // Other carriers may have fallen asleep while a queue seemed empty.
+            if (sweeps_own || sweeps_injected) && runtime.has_work_for_idle() {
                 runtime.wake_idle_carrier();
             }
         });
@@ -74,9 +78,13 @@ impl Scheduler<'_> {
     }
 }
 
-/// Takes each thread from the front of `queue` once, and puts it at the back unless it is cancelled.
+/// Empties `queue`, and puts back the threads that are not cancelled.
+///
+/// Putting each back at once would upset their order: for each thread that another carrier took
+/// meanwhile, one of the oldest would go round again, and end up last.
 fn sweep_shared(queue: &Injector<Runnable>, hurry: impl Fn(Runnable)) {
-    for task in std::iter::from_fn(|| take(queue)).take(queue.len()) {
+    let tasks: Vec<_> = std::iter::from_fn(|| take(queue)).take(queue.len()).collect();
+    for task in tasks {
         if task.is_cancelled() { hurry(task) } else { queue.push(task) }
     }
 }
