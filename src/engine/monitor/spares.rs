@@ -44,13 +44,11 @@ pub(super) fn adjust(runtime: &Arc<RuntimeState>, carriers: &[(&Arc<Remote>, Con
         let needed = (wanted - working).max(blocked).min(backlog);
         _ = (0..needed).all(|_| add_spare(runtime, carriers));
     }
-    if backlog == 0 || blocked == 0 {
-        let is_running_spare =
-            |it: &&&Arc<Remote>| it.index >= parallelism && it.os_thread().is_some();
-        let surplus = working.saturating_sub(wanted.max(1));
-        let spares = on_duty(Condition::Working).filter(is_running_spare);
-        spares.take(surplus).for_each(|spare| spare.set_on_duty(false));
-    }
+    // Those that the doubling has added stay while there are threads for them to start.
+    let surplus = working.saturating_sub(wanted.max(1) + blocked.min(backlog));
+    let is_running_spare = |it: &&&Arc<Remote>| it.index >= parallelism && it.os_thread().is_some();
+    let spares = on_duty(Condition::Working).filter(is_running_spare);
+    spares.take(surplus).for_each(|spare| spare.set_on_duty(false));
 }
 
 /// Puts one more carrier on duty, and says whether it could. An idle spare is the first choice, then
