@@ -107,10 +107,12 @@ impl RuntimeState {
         }
     }
 
-    /// Who may steal from `remote`. While the runtime closes anyone may, as its carrier may have left.
+    /// Who may steal from `remote`. Anyone may once its carrier has left, since a thread may have been
+    /// assigned to it just then, and while the runtime closes.
     #[inline]
     pub(crate) fn offer_of(&self, remote: &Remote) -> Offer {
-        if remote.is_stuck() || self.is_closing() { Offer::Stuck } else { remote.offer() }
+        let has_left = remote.os_thread.load(Relaxed) == 0;
+        if remote.is_stuck() || has_left || self.is_closing() { Offer::Stuck } else { remote.offer() }
     }
 
     /// Whether `remote` has threads to steal, under an offer of `least` or stronger.

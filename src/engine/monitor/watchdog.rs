@@ -73,7 +73,7 @@ impl Watchdog {
     }
 
     fn is_busy(&self) -> bool {
-        self.runtime.remotes().any(|remote| remote.load.is_busy.load(Relaxed))
+        self.runtime.remotes().any(|remote| remote.load.is_busy.load(Relaxed) || remote.is_stuck())
             || self.runtime.backlog() > 0
     }
 
@@ -98,6 +98,9 @@ impl Watchdog {
         }
         if activity.running.is_some() {
             remote.progress.is_maintenance_due.store(true, Relaxed);
+        } else if remote.is_stuck() {
+            // It moved on just as the last look marked it, and may now be asleep.
+            remote.load.is_stuck.store(false, Relaxed);
         }
         if activity.running == Some(Activity::ASYNC_TASKS) && !seen.lasted.is_zero() {
             // Unless one task has taken all this time, the carrier will now show that it is working.
@@ -119,11 +122,6 @@ impl Watchdog {
 
         if is_blocked || seen.lasted >= STUCK_AFTER {
             remote.load.is_stuck.store(true, Relaxed);
-            // The carrier clears both at its next maintenance, even if it has moved on just now.
-            remote.progress.is_maintenance_due.store(true, SeqCst);
-            if !remote.load.is_busy.load(SeqCst) {
-                remote.load.is_stuck.store(false, Relaxed);
-            }
         } else if !seen.lasted.is_zero() && remote.local_len() > 0 {
             remote.raise_offer(Offer::Behind);
         }
