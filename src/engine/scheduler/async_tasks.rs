@@ -71,6 +71,7 @@ impl Scheduler<'_> {
             let until = self.next_wake_up(now);
             self.run_async_tasks(Some(until));
             self.schedule.skip(carrier.slept.take());
+            self.schedule.has_slept = true;
         }
     }
 }

@@ -115,6 +115,7 @@ impl Scheduler<'_> {
     fn sleep_until_needed(&mut self, now: Moment, until: Moment) {
         let next_wake_up = self.next_wake_up(now);
         self.sleep(until.min(next_wake_up));
+        self.schedule.has_slept = true;
     }
 
     /// When a carrier that is about to sleep must wake by itself.

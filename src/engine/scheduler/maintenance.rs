@@ -25,6 +25,8 @@ pub(super) struct Schedule {
     counted_until: Moment,
     next_poll: Moment,
     slice_end: Moment,
+    /// Whether the carrier has slept, and so polled for I/O, since it last had work.
+    pub(super) has_slept: bool,
     /// Whether any assigned thread was waiting when the last slice ended.
     had_assigned: bool,
     pub(super) sweeps: Sweeps,
@@ -37,6 +39,7 @@ impl Schedule {
             counted_until: now,
             next_poll: now,
             slice_end: now,
+            has_slept: false,
             had_assigned: false,
             sweeps: Sweeps::default(),
         }
@@ -47,10 +50,13 @@ impl Schedule {
         self.counted_until = self.counted_until + time;
     }
 
-    /// Called as the carrier finds work after being idle.
+    /// Called as the carrier finds work after being idle. One that always finds work before it
+    /// sleeps must still poll and end slices, so those are put off only by a sleep.
     pub(super) fn restart(&mut self, now: Moment) {
-        (self.counted_until, self.next_poll, self.slice_end) =
-            (now, now + IO_POLL_PERIOD, now + TIME_SLICE);
+        self.counted_until = now;
+        if std::mem::take(&mut self.has_slept) {
+            (self.next_poll, self.slice_end) = (now + IO_POLL_PERIOD, now + TIME_SLICE);
+        }
     }
 }
 
