@@ -87,7 +87,7 @@ pub use executor::{OverloadRejectingExecutor, VirtualThreadPerTaskExecutor};
 pub use fan_out::{Completed, Pipeline, as_completed, for_each_concurrent, map_concurrent};
 pub use future::{Promise, SharedFuture, VCompletableFuture, block_on, try_block_on};
 pub use retry::{Backoff, retry};
-pub use runtime::{BuildError, Runtime, RuntimeBuilder, StillRunning};
+pub use runtime::{BuildError, Runtime, RuntimeBuilder, RuntimeHandle, StillRunning};
 pub use scope::{
     AwaitAll, Policy, Race, Scope, ShutdownOnFailure, ShutdownOnSuccess, StructuredTaskScope,
     Subtask, SubtaskState, scope,

@@ -78,6 +78,8 @@ struct Shared {
     gate: Gate,
     simulated_gates: PerSimulation<Gate>,
     key_in_all: usize,
+    #[cfg(feature = "metrics")]
+    id: u64,
 }
 
 impl Downstream {
@@ -91,7 +93,14 @@ impl Downstream {
         let gate = Gate::new(config.clone());
         Self(Arc::new_cyclic(|this| {
             let key_in_all = lock_all().insert(this.clone());
-            Shared { config, gate, simulated_gates: PerSimulation::new(), key_in_all }
+            Shared {
+                config,
+                gate,
+                simulated_gates: PerSimulation::new(),
+                key_in_all,
+                #[cfg(feature = "metrics")]
+                id: crate::engine::next_id(),
+            }
         }))
     }
 
@@ -192,6 +201,12 @@ impl Downstream {
     /// ```
     pub fn all() -> Vec<Self> {
         lock_all().iter().filter_map(|(_, shared)| shared.upgrade().map(Self)).collect()
+    }
+
+    /// Tells downstreams of one name apart.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
     }
 
     #[inline]

@@ -53,6 +53,7 @@ pub use observe::pin_event::{HoldCause, PinEvent};
 pub(crate) use observe::status::Site;
 pub use observe::status::WaitKind;
 pub(crate) use observe::violation;
+pub use observe::wait_times::WaitTimes;
 pub(crate) use scheduler::io_driver;
 pub(crate) use simulation::{EventKey, RealWait, Simulation, Stuck};
 pub(crate) use spawn::detached_region::DetachedRegion;
@@ -87,3 +88,5 @@ pub(crate) use {
     carrier::runtime_state::RuntimeState,
     scheduler::async_tasks,
 };
+#[cfg(feature = "metrics")]
+pub(crate) use {diagnostics::all_runtimes, id::next as next_id};

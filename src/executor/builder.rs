@@ -61,7 +61,7 @@ impl ExecutorBuilder {
 
     /// Runs the tasks on this runtime. The default is that of the thread which builds the executor.
     pub fn runtime(self, runtime: &Runtime) -> Self {
-        Self { runtime: Some(runtime.handle.clone()), ..self }
+        Self { runtime: Some(runtime.handle().0.clone()), ..self }
     }
 
     #[track_caller]

@@ -14,7 +14,7 @@ const _: () = {
     error::<Error>();
     error::<Cancelled>();
     error::<continuation::RunError>();
-    shared::<(Runtime, RuntimeBuilder, BuildError, Builder, Thread, CancelToken)>();
+    shared::<(Runtime, RuntimeHandle, RuntimeBuilder, BuildError, Builder, Thread, CancelToken)>();
     shared::<(Semaphore, Permit<'_>, OwnedPermit)>();
     shared::<(ScopedValue<String>, lowlevel::Bindings, LocalKey<Rc<()>>)>();
     // Values and errors need only be `Send`.

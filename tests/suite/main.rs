@@ -27,6 +27,7 @@ mod hosted_tokio;
 mod hosts;
 mod lock_guards;
 mod locks;
+mod metrics;
 mod never_switches;
 #[cfg(feature = "backtrace")]
 mod observing;
@@ -57,5 +58,7 @@ mod stuck_waiters;
 mod thread_locals;
 mod threads;
 mod ticker;
+#[cfg(feature = "tokio")]
+mod tokio_workers;
 mod virtual_clock;
 mod wait_lists;

@@ -197,3 +197,20 @@ fn an_idle_runtime_does_not_wake_up() {
         assert!(falls_silent(), "with sleepers");
     });
 }
+
+#[test]
+fn a_handle_starts_threads_on_its_runtime_until_that_shuts_down() {
+    without_hanging(|| {
+        let runtime = runtime(3);
+        let handle = runtime.run(loomlet::RuntimeHandle::current);
+        assert_eq!(
+            handle.spawn(|| loomlet::RuntimeHandle::current().parallelism()).join().unwrap(),
+            3
+        );
+        drop(runtime);
+        let refused = handle.spawn(|| ()).join();
+        assert!(matches!(refused, Err(loomlet::Error::Rejected(loomlet::Rejection::ShutDown))));
+        let reason = handle.run(|| loomlet::sleep(HOUR)).unwrap_err().reason();
+        assert_eq!(reason, loomlet::CancelReason::Shutdown);
+    });
+}

@@ -174,6 +174,22 @@ fn a_computing_thread_is_reported_as_such_and_once_for_its_site() {
 }
 
 #[test]
+fn a_call_that_blocks_past_its_deadline_is_reported_though_it_delays_nobody() {
+    let (runtime, reports) = reporting(quiet(1));
+    let (release, released) = mpsc::channel();
+    let thread = runtime.spawn(move || {
+        loomlet::timeout(MILLI, || {
+            stuck_in_a_driver(&released);
+            Ok::<_, Cancelled>(())
+        })
+    });
+    let event = reports.recv_timeout(60 * SECOND).unwrap();
+    assert!(event.is_past_deadline && event.delayed == 0, "{event}");
+    drop(release);
+    _ = thread.join().unwrap();
+}
+
+#[test]
 fn a_thread_that_delays_nobody_is_not_reported() {
     let (runtime, reports) = reporting(quiet(1).max_pool_size(1));
     runtime.run(|| spawn(|| std::thread::sleep(50 * MILLI)).join()).unwrap();

@@ -76,6 +76,14 @@ fn it_answers_maps_errors_and_logs_them_with_the_requests_id() {
 }
 
 #[test]
+fn it_serves_metrics() {
+    let service = Service::start(&[]);
+    expect(service.send("/products/1", ""), 200, "green tea");
+    expect(service.send("/metrics", ""), 200, r#"calls_total{downstream="catalog"} 1"#);
+    expect(service.send("/metrics", ""), 200, "loomlet_wait_to_run_seconds_count");
+}
+
+#[test]
 #[cfg(unix)]
 fn it_answers_a_request_in_flight_before_it_stops() {
     let mut service = Service::start(&[]);

@@ -10,6 +10,7 @@ use crossbeam_utils::atomic::AtomicCell;
 
 use super::backlog::{Backlog, Sibling};
 use crate::engine::observe::pin_event::HoldCause;
+use crate::engine::observe::wait_times::WaitCounts;
 use crate::engine::task::raw::Runnable;
 use crate::engine::task::region::Region;
 use crate::engine::time::clock::Moment;
@@ -147,6 +148,7 @@ pub(crate) struct Remote {
     pub(crate) region: CachePadded<Region>,
     pub(crate) load: CachePadded<Load>,
     pub(crate) progress: CachePadded<Progress>,
+    pub(crate) waits: CachePadded<WaitCounts>,
 }
 
 impl Remote {

@@ -30,6 +30,8 @@ pub(crate) struct OsThreads {
 }
 
 pub(crate) struct RuntimeState {
+    #[cfg(feature = "metrics")]
+    pub(crate) id: u64,
     pub(crate) config: Config,
     /// The first `parallelism` have a carrier for good; the rest are for spares.
     pub(crate) remotes: boxcar::Vec<Arc<Remote>>,
@@ -56,6 +58,8 @@ pub(crate) struct RuntimeState {
 impl RuntimeState {
     pub(crate) fn new(config: Config) -> Self {
         Self {
+            #[cfg(feature = "metrics")]
+            id: crate::engine::id::next(),
             config,
             remotes: boxcar::Vec::new(),
             injected: Injector::new(),

@@ -35,10 +35,14 @@ pub(crate) fn register(runtime: &Arc<RuntimeState>) {
     runtimes.push(Arc::downgrade(runtime));
 }
 
-pub(crate) fn dump_all() -> ThreadDump {
+/// Every runtime of the process, apart from simulations.
+pub(crate) fn all_runtimes() -> Vec<Arc<RuntimeState>> {
     let runtimes = RUNTIMES.lock().clone();
-    let runtimes: Vec<_> = runtimes.iter().filter_map(Weak::upgrade).collect();
-    collect(&runtimes, true)
+    runtimes.iter().filter_map(Weak::upgrade).collect()
+}
+
+pub(crate) fn dump_all() -> ThreadDump {
+    collect(&all_runtimes(), true)
 }
 
 /// One runtime's threads, and the OS threads that own their scopes.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::engine::carrier::remote::Remote;
 use crate::engine::carrier::runtime_state::RuntimeState;
+use crate::engine::observe::wait_times::WaitTimes;
 
 /// A runtime's counters and gauges. They are read one by one with no lock, and a busy carrier
 /// publishes some only every millisecond, so they need not add up exactly.
@@ -31,6 +32,10 @@ pub struct Metrics {
     pub stacks: u64,
     /// The address space that those stacks reserve, in bytes.
     pub stack_bytes_reserved: u64,
+    /// The time that all carriers, past and present, have spent on threads and tokio tasks.
+    pub busy: Duration,
+    /// How long threads wait for a carrier. It is the first figure to rise under overload.
+    pub wait_to_run: WaitTimes,
     /// Each carrier that there is now.
     pub carriers: Vec<CarrierMetrics>,
     /// The pool for [`blocking`](crate::blocking()) calls, which every runtime of the process shares.
@@ -64,8 +69,8 @@ pub struct CarrierMetrics {
 impl RuntimeState {
     pub(crate) fn metrics(&self) -> Metrics {
         let sum = |read: &dyn Fn(&Remote) -> u64| self.remotes().map(|remote| read(remote)).sum();
-        let staffed = self.remotes().filter(|remote| remote.os_thread().is_some());
-        let carriers: Vec<_> = staffed
+        let running = self.remotes().filter(|remote| remote.os_thread().is_some());
+        let carriers: Vec<_> = running
             .map(|remote| CarrierMetrics {
                 index: remote.index,
                 live: remote.live(),
@@ -86,6 +91,8 @@ impl RuntimeState {
             pin_events: self.pin_events.load(Relaxed),
             stacks: sum(&|remote| remote.progress.stacks.get()),
             stack_bytes_reserved: sum(&|remote| remote.progress.stack_bytes.get()),
+            busy: Duration::from_nanos(sum(&|remote| remote.progress.busy_nanos.get())),
+            wait_to_run: WaitTimes::sum(self.remotes().map(|remote| &*remote.waits)),
             carriers,
             blocking: BlockingMetrics::default(),
         }

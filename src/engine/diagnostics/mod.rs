@@ -11,8 +11,9 @@ mod pin;
 mod signal;
 mod text;
 
-pub(crate) use collect::register;
-pub(crate) use collect::{dump_all, dump_one};
+#[cfg(feature = "metrics")]
+pub(crate) use collect::all_runtimes;
+pub(crate) use collect::{dump_all, dump_one, register};
 pub use dump::{ThreadDump, ThreadInfo, WaitInfo};
 pub use metrics::{BlockingMetrics, CarrierMetrics, Metrics};
 pub(crate) use pin::{PinReporter, Stall};

@@ -100,6 +100,7 @@ fn run_thread(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
     carrier.publish(Some(fiber.slot));
     carrier.sampler.on_start(&carrier.runtime.profiles, task.kind());
     carrier.remote.progress.started.add(1);
+    carrier.remote.waits.end(task.made_at);
 
     // SAFETY: all of these outlive this call, and the header outlives the code that runs in it.
     let context = unsafe {

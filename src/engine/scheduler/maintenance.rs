@@ -70,6 +70,7 @@ impl Scheduler<'_> {
             ticks * MAINTENANCE_PERIOD.as_nanos() as u64 / (elapsed.as_nanos() as u64).max(1);
         self.schedule.ticks = fitting.clamp(1, (2 * ticks).min(MANY as u64)) as u32;
 
+        ReadyQueue::with(|queue| queue.age_of_events = elapsed / 2);
         self.collect_events(now);
         if now >= self.schedule.next_poll {
             if self.task_driver.is_some() {
@@ -82,6 +83,7 @@ impl Scheduler<'_> {
             }
             self.schedule.next_poll = Moment::recent() + IO_POLL_PERIOD;
         }
+        ReadyQueue::with(|queue| queue.age_of_events = Duration::ZERO);
         carrier.look_at_shared_queues();
         if now >= self.schedule.slice_end {
             self.end_slice(now);

@@ -60,7 +60,9 @@ impl<'a> Scheduler<'a> {
             let (source, started) = ReadyQueue::with(
                 #[inline(always)]
                 |queue| match carrier.shares.choose(carrier.waiting_sources(queue)) {
-                    source @ Some(Source::Woken) => (source, queue.woken.pop_front()),
+                    source @ Some(Source::Woken) => {
+                        (source, queue.pop_woken(&carrier.remote.waits))
+                    }
                     source @ Some(Source::Yielded) => (source, queue.yielded.pop_front()),
                     source => (source, None),
                 },

@@ -388,6 +388,10 @@ impl Context {
         while blocker.spin.get() && !remote_queue.is_notified() && Moment::now() < spin_until {
             backoff.snooze();
         }
+        #[cfg(feature = "tokio")]
+        if !is_task && !remote_queue.is_notified() {
+            self.watch_tokio_worker(blocker, wait, start);
+        }
         loop {
             blocker.parker.sleep(remote_queue, wait.until);
             let is_woken = remote_queue.clear();
@@ -404,5 +408,23 @@ impl Context {
         }
         blocker.spin.set(Moment::now().since(start) < 3 * OS_SPIN);
         self.status().end_wait();
+    }
+
+    /// On a worker of tokio's, does the first part of the wait, and reports if it goes on.
+    #[cfg(feature = "tokio")]
+    fn watch_tokio_worker(&self, blocker: &OsBlocker, wait: Wait<'_>, start: Moment) {
+        use crate::engine::observe::tokio_worker;
+
+        let (remote_queue, due) =
+            (&blocker.registration.remote_queue, start + tokio_worker::REPORT_AFTER);
+        if wait.until <= due || !tokio_worker::is_held_up() {
+            return;
+        }
+        while !remote_queue.is_notified() {
+            if due.has_passed() {
+                return tokio_worker::report(wait.kind, self.sample(None).trace);
+            }
+            blocker.parker.sleep(remote_queue, due);
+        }
     }
 }

@@ -28,10 +28,12 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use crate::engine::alloc::block_cache;
 use crate::engine::id;
 use crate::engine::observe::status::{Names, Site, Waiting};
+use crate::engine::observe::wait_times::{SAMPLE_PERIOD, WaitStart};
 use crate::engine::task::locals::Inherited;
 use crate::engine::task::region::Region;
 use crate::engine::task::scope_data::ScopeData;
@@ -99,6 +101,7 @@ pub(crate) struct Header {
     pub(crate) id: u64,
     pub(crate) origin: Origin,
     pub(crate) region: Region,
+    pub(crate) made_at: WaitStart,
     note: AtomicU8,
     joiner: UnsafeCell<Option<Waker>>,
 }
@@ -356,10 +359,13 @@ impl Runnable {
         T: Send,
     {
         let task = block_cache::allocate::<Task<S, F, T>>();
+        let id = id::next();
+        let is_timed = id as u32 % SAMPLE_PERIOD == 1;
         let header = Header {
             state: AtomicUsize::from(state),
             vtable: &Task::<S, F, T>::VTABLE,
-            id: id::next(),
+            id,
+            made_at: if is_timed { WaitStart::ago(Duration::ZERO) } else { WaitStart::default() },
             origin,
             region: Region::new(),
             note: AtomicU8::new(0),

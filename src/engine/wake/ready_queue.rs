@@ -10,7 +10,9 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::task::Waker;
+use std::time::Duration;
 
+use crate::engine::observe::wait_times::{SAMPLE_PERIOD, WaitCounts, WaitStart};
 use crate::engine::wake::key::WakeKey;
 use crate::shim::thread_local;
 
@@ -26,6 +28,7 @@ struct Slot {
     parked: bool,
     notified: bool,
     vacant: bool,
+    woken_at: WaitStart,
 }
 
 pub(crate) struct ReadyQueue {
@@ -38,6 +41,9 @@ pub(crate) struct ReadyQueue {
     pub(crate) yielded: VecDeque<u32>,
     /// Set while the carrier runs async tasks for want of threads. It makes it stop.
     pub(crate) on_work: Option<Waker>,
+    wakes_until_sample: u32,
+    /// While the carrier collects events, about how long ago they happened. Otherwise zero.
+    pub(crate) age_of_events: Duration,
 }
 
 impl ReadyQueue {
@@ -50,10 +56,12 @@ impl ReadyQueue {
             woken: VecDeque::new(),
             yielded: VecDeque::new(),
             on_work: None,
+            wakes_until_sample: 1,
+            age_of_events: Duration::ZERO,
         }
     }
 
-    /// Uses this OS thread's queue. Off a carrier it is empty, and belongs to no host.
+    /// Uses this OS thread's queue. Off a carrier it is empty, and belongs to no OS thread.
     #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(&mut Self) -> R) -> R {
         // With `f` inside, `LocalKey::with` is too large to be inlined, and calls through a pointer.
@@ -62,7 +70,7 @@ impl ReadyQueue {
         f(&mut unsafe { &*queue }.borrow_mut())
     }
 
-    /// Wakes the thread at `address`, or returns false if it lives on another host.
+    /// Wakes the thread at `key`, or returns false if it lives on another OS thread.
     #[inline]
     pub(crate) fn wake(&mut self, key: WakeKey) -> bool {
         if key.os_thread() != self.os_thread {
@@ -79,11 +87,27 @@ impl ReadyQueue {
     pub(crate) fn wake_slot(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
         if std::mem::take(&mut slot.parked) {
+            self.wakes_until_sample -= 1;
+            if self.wakes_until_sample == 0 {
+                self.wakes_until_sample = SAMPLE_PERIOD;
+                slot.woken_at = WaitStart::ago(self.age_of_events);
+            }
             self.woken.push_back(index);
             self.note_work();
         } else {
             slot.notified = true;
         }
+    }
+
+    /// The woken thread whose turn it is. Its wait goes to `waits` if it was timed.
+    #[inline(always)]
+    pub(crate) fn pop_woken(&mut self, waits: &WaitCounts) -> Option<u32> {
+        let index = self.woken.pop_front()?;
+        let woken_at = &mut self.slots[index as usize].woken_at;
+        if woken_at.is_timed() {
+            waits.end(std::mem::take(woken_at));
+        }
+        Some(index)
     }
 
     /// Called when the carrier has got a thread to run.

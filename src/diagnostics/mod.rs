@@ -2,10 +2,16 @@
 //!
 //! `docs/diagnostics.md` goes from "it hangs" to the line at fault.
 
+#[cfg(feature = "metrics")]
+mod export;
+
+#[cfg(feature = "metrics")]
+pub use export::export_metrics;
+
 use crate::engine::{self, RuntimeHandle};
 pub use crate::engine::{
     BlockingMetrics, CarrierMetrics, HoldCause, Metrics, PinEvent, ThreadDump, ThreadInfo,
-    WaitInfo, WaitKind,
+    WaitInfo, WaitKind, WaitTimes,
 };
 
 /// Lists the threads of every runtime in the process, with what each waits for, its stack, and any
@@ -57,8 +63,8 @@ pub fn allow_thread_local(name: &str) {
     engine::thread_local_changes::allow(name);
 }
 
-/// The counters of the runtime that the caller's threads go to. It reads a few words for each
-/// carrier, and never waits.
+/// The counters of the runtime that the caller's threads go to. It takes no lock of a carrier's,
+/// and never waits.
 ///
 /// ```
 /// loomlet::spawn(|| ()).join()?;
