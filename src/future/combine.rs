@@ -4,9 +4,9 @@ use std::panic::Location;
 use std::time::Duration;
 
 use super::chain::Chain;
+use super::chain::stage::{Outcome, discard, erased, typed};
 use super::gather::{Outcomes, Rule};
 use super::handle::{Hold, VCompletableFuture};
-use super::stage::{Outcome, discard, erased, typed};
 use super::timeout;
 use crate::engine::{Moment, Site};
 use crate::error::{CancelReason, Error};
@@ -14,17 +14,17 @@ use crate::error::{CancelReason, Error};
 /// Every input must succeed; `values` makes the result from theirs.
 const fn all(values: fn(Outcomes, usize, Site) -> Outcome) -> Rule {
     let reason = CancelReason::SiblingFailed;
-    Rule { decides: Result::is_err, reason, otherwise: values, forgives: false }
+    Rule { decides: Result::is_err, reason, otherwise: values, expects_failures: false }
 }
 
 const FIRST: Rule = Rule {
     decides: |_| true,
     reason: CancelReason::Requested,
     otherwise: earliest_failure,
-    forgives: false,
+    expects_failures: false,
 };
 
-const FIRST_SUCCESS: Rule = Rule { decides: Result::is_ok, forgives: true, ..FIRST };
+const FIRST_SUCCESS: Rule = Rule { decides: Result::is_ok, expects_failures: true, ..FIRST };
 
 fn earliest_failure(failures: Outcomes, earliest: usize, site: Site) -> Outcome {
     let mut failures: Vec<_> = failures.collect();

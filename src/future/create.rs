@@ -4,8 +4,8 @@ use std::panic::Location;
 use std::time::Duration;
 
 use super::chain::Chain;
+use super::chain::stage::{Step, erased};
 use super::handle::VCompletableFuture;
-use super::stage::{Step, erased};
 use crate::engine::{self, Bindings, Cancellable, Moment, SpawnOptions, Start, Unstarted};
 use crate::error::{BoxError, Error};
 use crate::time::wait_until;
@@ -63,13 +63,13 @@ impl<T: Send + 'static> VCompletableFuture<T> {
     /// Makes a thread that runs `f`, then any stages that wait for it, and then drops `guard`.
     #[inline]
     pub(crate) fn prepare(
-        plan: SpawnOptions,
+        options: SpawnOptions,
         guard: impl Cancellable + 'static,
         f: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> (Unstarted, Self) {
-        let [chain, claim] = Chain::new(plan.site);
+        let [chain, claim] = Chain::new(options.site);
         let (future, bindings) = (Self::of(claim), Bindings::current());
-        let thread = SpawnOptions { inherits_span: true, ..plan }.detached_with(
+        let thread = SpawnOptions { inherits_span: true, ..options }.detached_with(
             (chain, guard),
             move |(chain, _guard), start: Start| {
                 chain.begin(move || {

@@ -4,8 +4,8 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::chain::Chain;
-use super::ends::{Consumer, Sink, Upstream};
-use super::stage::{Outcome, discard, let_go};
+use super::chain::endpoints::{Consumer, Sink, Upstream};
+use super::chain::stage::{Outcome, discard, drop_unread};
 use crate::engine::Site;
 use crate::error::CancelReason;
 use crate::shim::SpinLock;
@@ -18,8 +18,8 @@ pub(super) struct Rule {
     pub(super) reason: CancelReason,
     /// The result if none decides, from all the outcomes and the index of the earliest.
     pub(super) otherwise: fn(Outcomes, usize, Site) -> Outcome,
-    /// Whether inputs are expected to fail, so that their unread errors are no news.
-    pub(super) forgives: bool,
+    /// Whether inputs are expected to fail, so that their unread errors are not reported.
+    pub(super) expects_failures: bool,
 }
 
 /// In the order of the inputs.
@@ -35,7 +35,7 @@ struct Gather {
 struct State {
     /// Whoever takes this concludes.
     output: Option<Chain>,
-    /// Those that are still out, by index.
+    /// Those that are still pending, by index.
     inputs: Vec<Option<Chain>>,
     /// Unknown until every input is attached.
     expected: Option<usize>,
@@ -85,11 +85,11 @@ impl Rule {
 }
 
 #[inline]
-fn put<T>(places: &mut Vec<Option<T>>, index: usize, value: T) {
-    if places.len() <= index {
-        places.resize_with(index + 1, || None);
+fn put<T>(slots: &mut Vec<Option<T>>, index: usize, value: T) {
+    if slots.len() <= index {
+        slots.resize_with(index + 1, || None);
     }
-    places[index] = Some(value);
+    slots[index] = Some(value);
 }
 
 impl State {
@@ -99,7 +99,7 @@ impl State {
 }
 
 impl Gather {
-    /// Cancels the inputs that are still out, and completes the output if `state` has it.
+    /// Cancels the inputs that are still pending, and completes the output if `state` has it.
     fn conclude(&self, state: State, decisive: Option<Outcome>, reason: CancelReason) {
         let is_complete = state.is_complete();
         let State { output, inputs, earliest, outcomes, .. } = state;
@@ -108,7 +108,7 @@ impl Gather {
         let result = if is_complete && decisive.is_none() && output.is_some() {
             Some((self.rule.otherwise)(outcomes, earliest.unwrap_or(0), self.site))
         } else {
-            outcomes.for_each(|unread| self.let_go(unread, self.site));
+            outcomes.for_each(|unread| self.drop_unread(unread, self.site));
             decisive
         };
         if let Some((output, result)) = output.zip(result) {
@@ -116,8 +116,8 @@ impl Gather {
         }
     }
 
-    fn let_go(&self, unread: Outcome, site: Site) {
-        if self.rule.forgives { discard(unread, site) } else { let_go(unread, site) }
+    fn drop_unread(&self, unread: Outcome, site: Site) {
+        if self.rule.expects_failures { discard(unread, site) } else { drop_unread(unread, site) }
     }
 
     #[inline]
@@ -127,7 +127,7 @@ impl Gather {
         _input = state.inputs.get_mut(index).and_then(Option::take);
         if state.output.is_none() {
             drop(state);
-            return self.let_go(outcome, site);
+            return self.drop_unread(outcome, site);
         }
         state.arrived += 1;
         let mut decisive = None;

@@ -9,7 +9,7 @@ use std::task::{self, Poll, ready};
 use futures_core::FusedFuture;
 
 use super::chain::Chain;
-use super::stage::typed;
+use super::chain::stage::typed;
 use super::state::FutureState;
 use crate::engine::{HoldCause, hold};
 use crate::error::{CancelReason, Cancelled, Error};

@@ -6,10 +6,10 @@ use std::panic::Location;
 use std::task::{self, Poll};
 
 use super::chain::Chain;
+use super::chain::stage::{Outcome, erased};
 use super::handle::VCompletableFuture;
-use super::stage::{Outcome, erased};
 use crate::engine::SpawnOptions;
-use crate::error::{BoxError, Cancelled, Error};
+use crate::error::{BoxError, Cancelled, Error, is_unwinding};
 use crate::lowlevel::{WaitKind, checkpoint, wait_for};
 
 /// The right to complete a future, once, from any thread. Dropping it fails the future with
@@ -97,9 +97,9 @@ impl<T> Promise<T> {
 /// Stages do not run during unwinding, where they would poison every std lock that they touch.
 #[inline]
 fn deliver(chain: Chain, outcome: Outcome) {
-    if std::thread::panicking() {
-        let plan = SpawnOptions::at(chain.site()).without_locals();
-        plan.detached(|_| chain.resume(outcome)).start();
+    if is_unwinding() {
+        let options = SpawnOptions::at(chain.site()).without_locals();
+        options.detached(|_| chain.resume(outcome)).start();
     } else {
         chain.resume(outcome);
     }

@@ -7,9 +7,9 @@ use std::mem::take;
 use std::sync::{Arc, OnceLock};
 
 use super::chain::Chain;
-use super::ends::{Consumer, Sink, Upstream};
+use super::chain::endpoints::{Consumer, Sink, Upstream};
+use super::chain::stage::{Outcome, erased, typed};
 use super::handle::{Hold, Sole, VCompletableFuture};
-use super::stage::{Outcome, erased, typed};
 use super::state::FutureState;
 use super::trampoline;
 use crate::engine::Site;

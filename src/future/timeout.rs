@@ -1,10 +1,10 @@
-//! A race between a chain and an timer.
+//! A race between a chain and a timer.
 
 use std::sync::Arc;
 
 use super::chain::Chain;
-use super::ends::{Consumer, Sink, Upstream};
-use super::stage::{Outcome, let_go};
+use super::chain::endpoints::{Consumer, Sink, Upstream};
+use super::chain::stage::{Outcome, drop_unread};
 use super::timer::{Timer, TimerCallback};
 use super::trampoline::contain;
 use crate::engine::{Moment, Site};
@@ -48,7 +48,7 @@ impl Timeout {
 impl Sink for Timeout {
     fn accept(self: Arc<Self>, _: usize, outcome: Outcome, site: Site) {
         let Some(Race { output, fallback, .. }) = self.decide() else {
-            return let_go(outcome, site);
+            return drop_unread(outcome, site);
         };
         contain(|| drop(fallback));
         output.resume(outcome);

@@ -3,7 +3,7 @@
 //! Calls nest up to a fixed depth. A deeper one is queued, and run by the call around it once that
 //! has done its own work. If the thread waits before then, it may be waiting for that very work, so
 //! a new thread takes the queue over. Running it in the midst of the wait would nest without bound,
-//! and could put the thread in line for a lock behind itself.
+//! and could queue the thread for a lock behind itself.
 
 use std::collections::VecDeque;
 
@@ -67,7 +67,7 @@ fn catch_up(deferred: &Deferred, level: usize) {
 
 fn hand_over(deferred: &Deferred) {
     for jobs in deferred.queues.take().into_iter().filter(|jobs| !jobs.is_empty()) {
-        let plan = SpawnOptions::new().without_locals();
-        plan.detached(|_| run(|| with_queue(|queue| *queue = jobs))).start();
+        let options = SpawnOptions::new().without_locals();
+        options.detached(|_| run(|| with_queue(|queue| *queue = jobs))).start();
     }
 }

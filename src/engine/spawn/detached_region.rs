@@ -10,7 +10,7 @@ use crate::error::CancelReason;
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{Acquire, Release};
 
-/// Code in an region is out of the reach of its thread's cancellation and deadlines. Unlike code in
+/// Code in this region is out of the reach of its thread's cancellation and deadlines. Unlike code in
 /// an [isolated](Region::isolate) region, it is still cancelled when the thread's runtime closes.
 pub(crate) struct DetachedRegion {
     region: Region,
@@ -33,7 +33,7 @@ impl DetachedRegion {
                 self.0.is_visited.store(false, Release);
             }
         }
-        assert!(!self.is_visited.swap(true, Acquire), "an region takes one visitor at a time");
+        assert!(!self.is_visited.swap(true, Acquire), "a region takes one visitor at a time");
         let _leave = Leave(self);
         Carrier::with(|carrier| {
             let runtime = carrier.map(|carrier| &*carrier.remote.region);

@@ -11,7 +11,7 @@ pub(crate) struct Deferred {
     pub(crate) depth: Cell<usize>,
     /// What was put off at each depth, oldest first.
     pub(crate) queues: RefCell<Vec<VecDeque<DeferredJob>>>,
-    /// Called once, before the thread next waits or yields: it may be waiting for an errand.
+    /// Called once, before the thread next waits or yields: it may be waiting for that work.
     pub(crate) before_wait: Cell<Option<fn(&Self)>>,
 }
 

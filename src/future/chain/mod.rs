@@ -13,16 +13,19 @@
 //! 3. A pending chain and its source hold each other. Finishing lets go of both source and consumer.
 //! 4. Whatever may hold a user's value or waker is dropped after the lock is.
 
+pub(super) mod endpoints;
+mod queue;
 mod runner;
+pub(super) mod stage;
 
 use std::mem::{replace, take};
 use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::ends::{Consumer, Source, Upstream};
-use super::queue::Queue;
-use super::stage::{Outcome, Stage, StageExecutor, skip_all};
+use self::endpoints::{Consumer, Source, Upstream};
+use self::queue::Queue;
+use self::stage::{Outcome, Stage, StageExecutor, skip_all};
 use super::state::FutureState;
 use super::trampoline::{self, contain};
 use crate::engine::{self, CachedArc, Cancellable, DetachedRegion, Site};
@@ -46,7 +49,7 @@ struct State {
     outcome: Option<Outcome>,
     source: Source,
     stages: Queue<Stage>,
-    /// Where the next stage to be attached is to run, if not in line.
+    /// Where the next stage to be attached is to run, if not on the runner's thread.
     executor: Option<Arc<dyn StageExecutor>>,
     consumer: Consumer,
 }
@@ -111,7 +114,7 @@ impl Chain {
         Poll::Pending
     }
 
-    /// Says where the next stage is to run, and gives the previous wish.
+    /// Says where the next stage is to run, and gives the previous choice.
     pub(super) fn replace_executor(
         &self,
         executor: Option<Arc<dyn StageExecutor>>,
@@ -124,8 +127,8 @@ impl Chain {
     pub(super) fn attach(self, stage: Stage) -> Self {
         let mut state = self.lock();
         if state.status != FutureState::Pending || state.executor.is_some() {
-            let sequel = self.attach_slowly(state, stage);
-            return sequel.unwrap_or(self);
+            let next = self.attach_slowly(state, stage);
+            return next.unwrap_or(self);
         }
         state.stages.push(stage);
         drop(state);

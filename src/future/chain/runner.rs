@@ -4,10 +4,10 @@ use std::mem::{replace, take};
 use std::sync::Arc;
 
 use super::Chain;
+use super::endpoints::{Consumer, Source};
+use super::stage::{Outcome, Stage, StageExecutor, Step, discard};
 use crate::engine::{self, RuntimeHandle};
 use crate::error::Error;
-use crate::future::ends::{Consumer, Source};
-use crate::future::stage::{Outcome, Stage, StageExecutor, Step, discard};
 use crate::future::trampoline::{self, contain};
 
 /// Why a runner passes its chain on.

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::chain::Chain;
+use super::Chain;
 use super::stage::Outcome;
-use super::trampoline;
 use crate::engine::Site;
 use crate::error::CancelReason;
+use crate::future::trampoline;
 use crate::lowlevel::wake;
 
 /// Work that a chain waits for.
-pub(super) trait Upstream: Send + Sync {
+pub(in crate::future) trait Upstream: Send + Sync {
     fn cancel(&self, reason: CancelReason);
 
     /// Says that the chain waits no more, though the work may go on.
@@ -19,7 +19,7 @@ pub(super) trait Upstream: Send + Sync {
 }
 
 #[derive(Default)]
-pub(super) enum Source {
+pub(in crate::future) enum Source {
     /// The chain's own thread, stage or promise, or nothing any more.
     #[default]
     Runner,
@@ -30,7 +30,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub(super) fn cancel(self, reason: CancelReason) {
+    pub(in crate::future) fn cancel(self, reason: CancelReason) {
         match self {
             Self::Upstream(upstream) => upstream.cancel(reason),
             Self::Chain(chain) => _ = chain.cancel(reason),
@@ -38,9 +38,9 @@ impl Source {
         }
     }
 
-    /// What to call [`abandon`](Self::abandon) on, once the chain's lock is let go.
+    /// What to call [`abandon`](Self::abandon) on, once the chain's lock is released.
     #[inline]
-    pub(super) fn for_abandoning(&mut self) -> Self {
+    pub(in crate::future) fn for_abandoning(&mut self) -> Self {
         match self {
             Self::Runner | Self::Chain(_) => Self::Runner,
             Self::Watcher(_) => std::mem::take(self),
@@ -49,7 +49,7 @@ impl Source {
     }
 
     #[inline]
-    pub(super) fn abandon(self) {
+    pub(in crate::future) fn abandon(self) {
         match self {
             Self::Runner | Self::Chain(_) => {}
             Self::Watcher(waker) => wake(waker),
@@ -59,13 +59,13 @@ impl Source {
 }
 
 /// Something other than a chain that takes chains' outcomes.
-pub(super) trait Sink: Send + Sync {
+pub(in crate::future) trait Sink: Send + Sync {
     /// Takes the outcome of input `index`, which was started at `site`.
     fn accept(self: Arc<Self>, index: usize, outcome: Outcome, site: Site);
 }
 
 #[derive(Default)]
-pub(super) enum Consumer {
+pub(in crate::future) enum Consumer {
     #[default]
     Nobody,
     /// The user's future, and whoever waits on it.
@@ -77,17 +77,17 @@ pub(super) enum Consumer {
 impl Consumer {
     /// Whether the outcome moves to this consumer. Otherwise it stays in the chain until it is read.
     #[inline]
-    pub(super) fn takes_outcome(&self) -> bool {
+    pub(in crate::future) fn takes_outcome(&self) -> bool {
         matches!(self, Self::Chain(_) | Self::Sink(..))
     }
 
     #[inline]
-    pub(super) fn take_waker(&mut self) -> Option<Waker> {
+    pub(in crate::future) fn take_waker(&mut self) -> Option<Waker> {
         if let Self::Handle(waker) = self { waker.take() } else { None }
     }
 
     #[inline(always)]
-    pub(super) fn notify(self, outcome: Option<Outcome>, site: Site) {
+    pub(in crate::future) fn notify(self, outcome: Option<Outcome>, site: Site) {
         match (self, outcome) {
             (Self::Handle(Some(waker)), _) => waker.wake(),
             (Self::Chain(chain), Some(outcome)) => chain.resume(outcome),

@@ -3,38 +3,39 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::chain::Chain;
+use super::Chain;
 use super::queue::Queue;
-use super::trampoline::contain;
 use crate::cancel::CancelToken;
 use crate::engine::{AnyBox, Bindings, Region, RuntimeHandle, Site, SpawnOptions, Start};
 use crate::error::{CancelReason, Error, catch};
+use crate::future::trampoline::contain;
 use crate::unhandled::report;
 
-/// The handle's type says what is in the parcel. The error is boxed to keep this to two words.
-pub(super) type Outcome = Result<AnyBox, Box<Error>>;
+/// The handle's type says what is in the box. The error is boxed to keep this to two words.
+pub(in crate::future) type Outcome = Result<AnyBox, Box<Error>>;
 
 #[inline(always)]
-pub(super) fn erased<T: Any + Send>(result: Result<T, Error>) -> Outcome {
+pub(in crate::future) fn erased<T: Any + Send>(result: Result<T, Error>) -> Outcome {
     result.map(AnyBox::new).map_err(Box::new)
 }
 
 #[inline(always)]
-pub(super) fn typed<T: Any>(outcome: Outcome) -> Result<T, Error> {
+pub(in crate::future) fn typed<T: Any>(outcome: Outcome) -> Result<T, Error> {
     outcome.map(AnyBox::take).map_err(|error| *error)
 }
 
 /// Drops an outcome that nobody will read. Its failure goes to the hook.
-pub(super) fn let_go(outcome: Outcome, site: Site) {
+pub(in crate::future) fn drop_unread(outcome: Outcome, site: Site) {
     match outcome {
         Err(error) => report(&error, site),
         Ok(value) => contain(|| drop(value)),
     }
 }
 
-/// Drops an outcome that is no longer wanted. An error may only echo a cancel, but a panic is news.
+/// Drops an outcome that is no longer wanted. An error may only be the result of the cancel, so only
+/// a panic is reported.
 #[cold]
-pub(super) fn discard(outcome: Outcome, site: Site) {
+pub(in crate::future) fn discard(outcome: Outcome, site: Site) {
     if let Err(error) = &outcome
         && let Error::Panicked(_) = **error
     {
@@ -44,7 +45,7 @@ pub(super) fn discard(outcome: Outcome, site: Site) {
 }
 
 /// What a stage gives: an outcome, or a chain to take one from. It is flat to stay in registers.
-pub(super) enum Step {
+pub(in crate::future) enum Step {
     Value(AnyBox),
     Failure(Box<Error>),
     Follow(Chain),
@@ -59,22 +60,22 @@ impl From<Outcome> for Step {
 
 impl Step {
     #[inline(always)]
-    pub(super) fn ready<T: Any + Send>(result: Result<T, Error>) -> Self {
+    pub(in crate::future) fn ready<T: Any + Send>(result: Result<T, Error>) -> Self {
         erased(result).into()
     }
 
-    pub(super) fn failed(error: impl Into<Error>) -> Self {
+    pub(in crate::future) fn failed(error: impl Into<Error>) -> Self {
         Self::Failure(Box::new(error.into()))
     }
 
     /// Runs user code. Its panic becomes the outcome.
     #[inline]
-    pub(super) fn of(bindings: &Bindings, f: impl FnOnce() -> Self) -> Self {
+    pub(in crate::future) fn of(bindings: &Bindings, f: impl FnOnce() -> Self) -> Self {
         catch(|| bindings.run(f)).unwrap_or_else(|panic| Self::failed(Error::from_panic(panic)))
     }
 }
 
-/// A job that learns whether it may start. If not, it only tidies up.
+/// A job that learns whether it may start. If not, it only cleans up.
 pub(crate) type Job = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
 /// Something that makes threads for stages.
@@ -90,13 +91,13 @@ pub(crate) trait StageExecutor: Send + Sync {
 
 impl StageExecutor for RuntimeHandle {
     fn launch(self: Arc<Self>, site: Site, job: Job) {
-        let plan = SpawnOptions::at(site).without_locals();
-        plan.detached(|start: Start| job(start.map_err(Error::from))).start_on(&self);
+        let options = SpawnOptions::at(site).without_locals();
+        options.detached(|start: Start| job(start.map_err(Error::from))).start_on(&self);
     }
 }
 
 /// A closure, and the function that knows its type.
-pub(super) struct Stage {
+pub(in crate::future) struct Stage {
     closure: AnyBox,
     call: fn(AnyBox, Outcome) -> Step,
 }
@@ -112,7 +113,7 @@ struct Special {
 impl Stage {
     /// A stage that sees the caller's bindings.
     #[inline]
-    pub(super) fn new(action: impl FnOnce(Outcome) -> Step + Send + 'static) -> Self {
+    pub(in crate::future) fn new(action: impl FnOnce(Outcome) -> Step + Send + 'static) -> Self {
         let bindings = Bindings::current();
         Self::plain(move |outcome| Step::of(&bindings, || action(outcome)))
     }
@@ -123,7 +124,7 @@ impl Stage {
     }
 
     /// Has it run on a thread of `executor`.
-    pub(super) fn at(mut self, executor: Arc<dyn StageExecutor>) -> Self {
+    pub(in crate::future) fn at(mut self, executor: Arc<dyn StageExecutor>) -> Self {
         let cleans_up_on = self.cleans_up_on();
         let stage = match executor.token() {
             Some(token) => Self::plain(move |outcome| token.run(|| self.run(outcome))),
@@ -134,7 +135,7 @@ impl Stage {
 
     /// Makes it a clean-up.
     #[track_caller]
-    pub(super) fn always(self) -> Self {
+    pub(in crate::future) fn always(self) -> Self {
         Self::special(Special {
             stage: self,
             executor: None,
@@ -152,18 +153,18 @@ impl Stage {
     }
 
     #[inline]
-    pub(super) fn take_executor(&mut self) -> Option<Arc<dyn StageExecutor>> {
+    pub(in crate::future) fn take_executor(&mut self) -> Option<Arc<dyn StageExecutor>> {
         self.closure.get_mut::<Special>()?.executor.take()
     }
 
     #[inline]
-    pub(super) fn run(self, outcome: Outcome) -> Step {
+    pub(in crate::future) fn run(self, outcome: Outcome) -> Step {
         (self.call)(self.closure, outcome)
     }
 
     /// Drops the stage, or runs it with `error` if it is a clean-up.
     #[cold]
-    pub(super) fn skip(mut self, error: &Error) {
+    pub(in crate::future) fn skip(mut self, error: &Error) {
         contain(move || {
             if self.cleans_up_on().is_some() {
                 self.run(Err(Box::new(error.clone())));
@@ -173,7 +174,7 @@ impl Stage {
 }
 
 /// Disposes of the stages of a cancelled chain. Its clean-ups run in order, on a new thread.
-pub(super) fn skip_all(mut stages: Queue<Stage>, reason: CancelReason, site: Site) {
+pub(in crate::future) fn skip_all(mut stages: Queue<Stage>, reason: CancelReason, site: Site) {
     let runtime = stages.iter_mut().find_map(Stage::cleans_up_on);
     let error = Error::Cancelled(reason.into());
     let mut skip = move || std::iter::from_fn(|| stages.pop()).for_each(|stage| stage.skip(&error));
