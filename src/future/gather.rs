@@ -8,7 +8,8 @@ use super::chain::endpoints::{Consumer, Sink, Upstream};
 use super::chain::stage::{Outcome, discard, drop_unread};
 use crate::engine::Site;
 use crate::error::CancelReason;
-use crate::shim::SpinLock;
+use crate::shim::Ordering::{Acquire, Release};
+use crate::shim::{AtomicBool, SpinLock};
 
 /// How the outcomes of several inputs make one.
 pub(super) struct Rule {
@@ -29,14 +30,16 @@ struct Gather {
     rule: Rule,
     site: Site,
     state: SpinLock<State>,
+    /// Set once an input has decided, so that attaching the rest needs no lock.
+    is_decided: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
     /// Whoever takes this concludes.
     output: Option<Chain>,
-    /// Those that are still pending, by index.
-    inputs: Vec<Option<Chain>>,
+    /// Those that were pending when they were attached. Empty until every input is.
+    inputs: Vec<Chain>,
     /// Unknown until every input is attached.
     expected: Option<usize>,
     arrived: usize,
@@ -50,29 +53,31 @@ impl Rule {
         let ([output, claim], size) = (Chain::new(site), inputs.size_hint().0);
         let state =
             State { output: Some(output), outcomes: Vec::with_capacity(size), ..State::default() };
-        let gather = Arc::new(Gather { rule: self, site, state: SpinLock::new(state) });
+        let gather = Arc::new(Gather {
+            rule: self,
+            site,
+            state: SpinLock::new(state),
+            is_decided: AtomicBool::new(false),
+        });
 
-        let mut count = 0;
+        let (mut count, mut pending) = (0, Vec::new());
         for (index, input) in inputs.enumerate() {
             count += 1;
-            if let Some(outcome) = input.read() {
-                gather.arrive(index, outcome, input.site());
-                continue;
+            match input.read_or_deliver_to(|| Consumer::Sink(gather.clone(), index)) {
+                Some(outcome) => gather.arrive(index, outcome, input.site()),
+                None => pending.push(input),
             }
-            input.deliver_to(|| Consumer::Sink(gather.clone(), index));
-            let mut state = gather.state.lock();
-            if state.output.is_some() {
-                if state.outcomes.get(index).is_none_or(Option::is_none) {
-                    put(&mut state.inputs, index, input);
-                }
-                drop(state);
-            } else {
-                drop(state);
-                input.cancel(gather.rule.reason);
+            if gather.is_decided.load(Acquire) {
+                cancel_all(pending.drain(..), gather.rule.reason);
             }
         }
         let mut state = gather.state.lock();
-        state.expected = Some(count);
+        if state.output.is_none() {
+            drop(state);
+            cancel_all(pending, gather.rule.reason);
+            return claim;
+        }
+        (state.expected, state.inputs) = (Some(count), pending);
         if state.is_complete() {
             let state = take(&mut *{ state });
             gather.conclude(state, None, gather.rule.reason);
@@ -82,6 +87,10 @@ impl Rule {
         }
         claim
     }
+}
+
+fn cancel_all(inputs: impl IntoIterator<Item = Chain>, reason: CancelReason) {
+    inputs.into_iter().for_each(|input| _ = input.cancel(reason));
 }
 
 #[inline]
@@ -103,7 +112,11 @@ impl Gather {
     fn conclude(&self, state: State, decisive: Option<Outcome>, reason: CancelReason) {
         let is_complete = state.is_complete();
         let State { output, inputs, earliest, outcomes, .. } = state;
-        inputs.into_iter().flatten().for_each(|input| _ = input.cancel(reason));
+        if is_complete {
+            drop(inputs);
+        } else {
+            cancel_all(inputs, reason);
+        }
         let outcomes = outcomes.into_iter().flatten();
         let result = if is_complete && decisive.is_none() && output.is_some() {
             Some((self.rule.otherwise)(outcomes, earliest.unwrap_or(0), self.site))
@@ -122,9 +135,7 @@ impl Gather {
 
     #[inline]
     fn arrive(&self, index: usize, outcome: Outcome, site: Site) {
-        let _input;
         let mut state = self.state.lock();
-        _input = state.inputs.get_mut(index).and_then(Option::take);
         if state.output.is_none() {
             drop(state);
             return self.drop_unread(outcome, site);
@@ -133,6 +144,7 @@ impl Gather {
         let mut decisive = None;
         if (self.rule.decides)(&outcome) {
             decisive = Some(outcome);
+            self.is_decided.store(true, Release);
         } else {
             put(&mut state.outcomes, index, outcome);
             state.earliest.get_or_insert(index);

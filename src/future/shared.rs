@@ -63,7 +63,7 @@ impl<T: Clone + Send + Sync + 'static> VCompletableFuture<T> {
         let (executor, work) = (self.take_executor(), self.into_chain());
         let state = SpinLock::new(State { work: Some(work.clone()), idle: 1, ..State::default() });
         let hub = Arc::new(Hub { outcome: OnceLock::new(), state, site: work.site() });
-        work.deliver_to(|| Consumer::Sink(hub.clone(), 0));
+        work.deliver_to(Consumer::Sink(hub.clone(), 0));
         SharedFuture::holding(Share { hub, claim: OnceLock::new() }).at(executor)
     }
 }

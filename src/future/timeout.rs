@@ -32,7 +32,7 @@ pub(super) fn limit(input: Chain, due: Moment, fallback: Option<Outcome>, site: 
     if let Some(race) = &mut *timeout.0.lock() {
         race.timer = timer.take();
     }
-    input.deliver_to(|| Consumer::Sink(timeout.clone(), 0));
+    input.deliver_to(Consumer::Sink(timeout.clone(), 0));
     claim.set_upstream(timeout);
     claim
 }

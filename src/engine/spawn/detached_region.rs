@@ -47,6 +47,12 @@ impl DetachedRegion {
         )
     }
 
+    /// True once [`cancel`](Self::cancel) has returned. It may also be true if the runtime is closing.
+    #[inline]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.region.is_marked()
+    }
+
     /// Cancels the present visitor, and all later ones.
     pub(crate) fn cancel(&self, reason: CancelReason) {
         self.region.cancel(reason);

@@ -140,6 +140,12 @@ impl Region {
         }
     }
 
+    /// Whether a cancel has reached this region itself. One around it may be cancelled all the same.
+    #[inline]
+    pub(crate) fn is_marked(&self) -> bool {
+        self.state.load(Acquire) & REASON != 0
+    }
+
     /// Whether this region is linked and neither cancelled nor under a deadline.
     #[inline]
     pub(crate) fn is_plainly_live(&self) -> bool {

@@ -49,6 +49,8 @@ struct State {
     outcome: Option<Outcome>,
     source: Source,
     stages: Queue<Stage>,
+    /// Whether it has had a stage with an executor, or a clean-up that a cancel must find in `stages`.
+    has_special_stage: bool,
     /// Where the next stage to be attached is to run, if not on the runner's thread.
     executor: Option<Arc<dyn StageExecutor>>,
     consumer: Consumer,
@@ -124,9 +126,9 @@ impl Chain {
 
     /// Adds a stage, and runs it if its input is there. Gives the chain that now holds it.
     #[inline]
-    pub(super) fn attach(self, stage: Stage) -> Self {
+    pub(super) fn attach(self, mut stage: Stage) -> Self {
         let mut state = self.lock();
-        if state.status != FutureState::Pending || state.executor.is_some() {
+        if state.status != FutureState::Pending || state.executor.is_some() || stage.is_special() {
             let next = self.attach_slowly(state, stage);
             return next.unwrap_or(self);
         }
@@ -142,6 +144,7 @@ impl Chain {
             stage = stage.at(executor);
         }
         let Some(outcome) = state.outcome.take() else {
+            state.has_special_stage = true;
             state.stages.push(stage);
             return None;
         };
@@ -162,15 +165,28 @@ impl Chain {
 
     /// Gives up the handle for `consumer`, which gets the outcome now or later.
     #[inline(always)]
-    pub(super) fn deliver_to(&self, consumer: impl FnOnce() -> Consumer) {
-        let mut state = self.lock();
-        if let Some(outcome) = state.outcome.take() {
-            drop(state);
-            return consumer().notify(Some(outcome), self.site());
+    pub(super) fn deliver_to(&self, consumer: Consumer) {
+        let mut consumer = Some(consumer);
+        let outcome = self.read_or_deliver_to(|| consumer.take().unwrap_or_default());
+        if let Some(consumer) = consumer {
+            consumer.notify(outcome, self.site());
         }
-        let _waker = state.consumer.take_waker();
-        state.consumer = consumer();
-        drop(state);
+    }
+
+    /// Gives the outcome if it is there, and otherwise has `consumer` get it.
+    #[inline(always)]
+    pub(super) fn read_or_deliver_to(
+        &self,
+        consumer: impl FnOnce() -> Consumer,
+    ) -> Option<Outcome> {
+        let _waker;
+        let mut state = self.lock();
+        let outcome = state.outcome.take();
+        if outcome.is_none() {
+            _waker = state.consumer.take_waker();
+            state.consumer = consumer();
+        }
+        outcome
     }
 
     /// Names what a new chain waits for, unless that has answered already.
@@ -248,6 +264,7 @@ impl Inner {
             outcome: None,
             source: Source::Runner,
             stages: Queue::new(),
+            has_special_stage: false,
             executor: None,
             consumer: Consumer::Handle(None),
         };

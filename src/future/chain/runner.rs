@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::Chain;
 use super::endpoints::{Consumer, Source};
-use super::stage::{Outcome, Stage, StageExecutor, Step, discard};
+use super::queue::Queue;
+use super::stage::{Outcome, Stage, StageExecutor, Step, discard, skip_all};
 use crate::engine::{self, RuntimeHandle};
 use crate::error::Error;
 use crate::future::trampoline::{self, contain};
@@ -87,9 +88,46 @@ impl Chain {
                 drop(state);
                 return consumer.notify(outcome, self.site());
             };
-            drop(state);
-            step = stage.run(outcome);
+            if state.stages.is_empty() || state.has_special_stage {
+                drop(state);
+                step = stage.run(outcome);
+            } else {
+                let rest = replace(&mut state.stages, Queue::new());
+                drop(state);
+                step = self.run_unlocked(stage.run(outcome), rest);
+            }
         }
+    }
+
+    /// Runs stages that have been taken from the chain together, which saves a lock for each. Those
+    /// that cannot run now go back to the front of its queue.
+    #[inline(always)]
+    fn run_unlocked(&self, mut step: Step, mut stages: Queue<Stage>) -> Step {
+        while !matches!(step, Step::Follow(_))
+            && !self.0.region.is_cancelled()
+            && let Some(stage) = stages.pop()
+        {
+            step = stage.run(match step {
+                Step::Value(value) => Ok(value),
+                Step::Failure(error) => Err(error),
+                Step::Follow(_) => unreachable!("no stage is taken after it"),
+            });
+        }
+        if !stages.is_empty() {
+            self.put_back(stages);
+        }
+        step
+    }
+
+    #[inline(never)]
+    fn put_back(&self, mut stages: Queue<Stage>) {
+        let mut state = self.lock();
+        if let Some(reason) = state.cancelled {
+            drop(state);
+            return skip_all(stages, reason, self.site());
+        }
+        std::iter::from_fn(|| state.stages.pop()).for_each(|later| stages.push(later));
+        state.stages = stages;
     }
 
     /// Goes on from a thread of `executor`. If there is none to be had, the next stage fails.
@@ -123,7 +161,7 @@ impl Chain {
             if !state.stages.is_empty() || !matches!(state.consumer, Consumer::Chain(_)) {
                 let previous = replace(&mut state.source, Source::Chain(inner.clone()));
                 drop((state, previous));
-                return inner.deliver_to(|| Consumer::Chain(self));
+                return inner.deliver_to(Consumer::Chain(self));
             }
             let Consumer::Chain(outer) = take(&mut state.consumer) else { unreachable!() };
             drop(state);

@@ -148,6 +148,11 @@ impl Stage {
         Self { closure: AnyBox::new(special), call }
     }
 
+    #[inline]
+    pub(super) fn is_special(&mut self) -> bool {
+        self.closure.get_mut::<Special>().is_some()
+    }
+
     fn cleans_up_on(&mut self) -> Option<RuntimeHandle> {
         self.closure.get_mut::<Special>()?.cleans_up_on.clone()
     }
@@ -174,7 +179,7 @@ impl Stage {
 }
 
 /// Disposes of the stages of a cancelled chain. Its clean-ups run in order, on a new thread.
-pub(in crate::future) fn skip_all(mut stages: Queue<Stage>, reason: CancelReason, site: Site) {
+pub(super) fn skip_all(mut stages: Queue<Stage>, reason: CancelReason, site: Site) {
     let runtime = stages.iter_mut().find_map(Stage::cleans_up_on);
     let error = Error::Cancelled(reason.into());
     let mut skip = move || std::iter::from_fn(|| stages.pop()).for_each(|stage| stage.skip(&error));
