@@ -76,6 +76,7 @@ pub trait Hold: Unpin + Sized {
 }
 
 /// The only claim to a chain's outcome. Dropping it detaches the chain.
+#[expect(unnameable_types, reason = "users write `VCompletableFuture<T>`, and it seals `Hold`")]
 pub struct Sole(Option<Chain>);
 
 impl Sole {

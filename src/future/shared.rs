@@ -23,6 +23,7 @@ use crate::unhandled::report;
 pub type SharedFuture<T> = VCompletableFuture<T, Share<T>>;
 
 /// One consumer's hold on a hub.
+#[expect(unnameable_types, reason = "users write `SharedFuture<T>`")]
 pub struct Share<T> {
     hub: Arc<Hub<T>>,
     claim: OnceLock<Sole>,

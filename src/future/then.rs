@@ -134,7 +134,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
         self.then(|input| Step::ready(f(input).map_err(Error::new)))
     }
 
-    /// Reslots a failure, or the input's cancellation, with a value.
+    /// Replaces a failure, or the input's cancellation, with a value.
     #[inline]
     #[track_caller]
     pub fn exceptionally(
@@ -144,7 +144,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
         self.handle(|input| input.unwrap_or_else(f))
     }
 
-    /// Reslots a failure, or the input's cancellation, with the outcome of another future.
+    /// Replaces a failure, or the input's cancellation, with the outcome of another future.
     #[inline]
     #[track_caller]
     #[doc(alias = "exceptionallyCompose")]
@@ -162,7 +162,7 @@ impl<T: Send + 'static, H: Hold> VCompletableFuture<T, H> {
     ///
     /// If the future that this returns is cancelled first, `f` gets the cancellation, on a new thread
     /// and in a cancelled region: put clean-up that waits in a [`shield`](crate::shield). A panic in
-    /// `f` reslots a value. A failure stays, and the panic goes to the failure hook.
+    /// `f` replaces a value. A failure stays, and the panic goes to the failure hook.
     ///
     /// ```
     /// let (report, reports) = std::sync::mpsc::channel();

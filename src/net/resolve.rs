@@ -103,6 +103,7 @@ pub(super) fn no_address() -> io::Error {
 mod private {
     use super::*;
 
+    #[expect(unnameable_types, reason = "it seals `ToSocketAddrs`")]
     pub enum Target<'a> {
         One(SocketAddr),
         Many(&'a [SocketAddr]),

@@ -86,6 +86,7 @@ pub trait Relock: sealed::Unlock {}
 impl<T: ?Sized> Relock for MutexGuard<'_, T> {}
 impl<T: ?Sized + Sync> Relock for ReentrantMutexGuard<'_, T> {}
 
+#[expect(unnameable_types, reason = "they seal `Relock`")]
 mod sealed {
     pub trait Unlock {
         /// Calls `f` with a function that unlocks, and has the lock again when `f` has ended.
