@@ -17,18 +17,43 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
+//! A virtual thread runs ordinary code on a stack of its own. When it waits it *parks*, and its
+//! *carrier*, the OS thread under it, runs another virtual thread. The carriers start on first use,
+//! and every call also works on a plain OS thread, so `main` needs no set-up.
+//!
+//! Only this crate's calls park. Wrap any other call that blocks in [`blocking()`], or it will hold
+//! up the other threads on its carrier.
+//!
+//! If you are new here, start with the [tutorial](manual::tutorial) in the [`manual`].
+//!
 //! | To | Use |
 //! |---|---|
-//! | Run things at once | [`scope()`], [`map_concurrent`], [`spawn`], [`VCompletableFuture`], [`executor`] |
-//! | Stop them | [`timeout`], [`CancelToken`], [`shield`] |
-//! | Pass context down | [`ScopedValue`] |
-//! | Coordinate and limit them | [`Downstream`], [`sync`], [`channel`], [`retry()`] |
-//! | Do I/O | [`net`], [`fs`], [`blocking()`], [`block_on`] |
-//! | See and test them | [`diagnostics`], [`testing`] |
+//! | Do a few things at once | [`scope()`] |
+//! | Do the same thing for many items | [`map_concurrent`], or [`Scope::map_ordered`] for a stream |
+//! | Start work that outlives its caller | [`spawn`], [`VCompletableFuture`], [`executor`] |
+//! | Set a deadline, or stop work | [`timeout`], [`CancelToken`] |
+//! | Pass context down, such as a request's id | [`ScopedValue`] |
+//! | Call another service | [`Downstream`] |
+//! | Share data between threads | [`sync`], [`channel`] |
+//! | Use sockets and files | [`net`], [`fs`] |
+//! | Call async code | [`try_block_on`], [`block_on`] |
+//! | Serve HTTP | [`web`](manual::web) |
+//! | Find faults, and test | [`diagnostics`], [`testing`] |
 //!
-//! Every call also works on a plain OS thread, and a default [`Runtime`] starts on first use. Wait
-//! only through this crate: any other call that blocks belongs in [`blocking()`]. The manual is in
-//! the `docs` folder, starting from the README.
+//! # Features
+//!
+//! | Feature | Default | What it adds |
+//! |---|---|---|
+//! | `backtrace` | yes | Stacks in thread dumps and reports. |
+//! | `signal` | yes | `shutdown_signal`, a token that Ctrl-C and SIGTERM cancel. |
+//! | `tracing` | yes | `tracing` spans that stay with their virtual thread. |
+//! | `metrics` | no | `diagnostics::export_metrics`, for Prometheus or OpenTelemetry. |
+//! | `tokio` | no | A tokio runtime for async clients such as reqwest and sqlx. |
+//! | `tower` | no | Plain functions as tower services. |
+//! | `ureq` | no | An HTTP client whose calls park. |
+//! | `web` | no | Plain functions as axum handlers, and a server. It turns on `signal`, `tokio` and `tower`. |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("loomlet needs a 64-bit target, to have address space for its stacks");
@@ -48,8 +73,8 @@ mod fan_out;
 pub mod fs;
 pub mod future;
 pub mod lowlevel;
-#[cfg(doctest)]
-mod manual;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 pub mod net;
 mod platform;
 mod retry;

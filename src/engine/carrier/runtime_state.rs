@@ -116,7 +116,11 @@ impl RuntimeState {
     #[inline]
     pub(crate) fn offer_of(&self, remote: &Remote) -> Offer {
         let has_left = remote.os_thread.load(Relaxed) == 0;
-        if remote.is_stuck() || has_left || self.is_closing() { Offer::Stuck } else { remote.offer() }
+        if remote.is_stuck() || has_left || self.is_closing() {
+            Offer::Stuck
+        } else {
+            remote.offer()
+        }
     }
 
     /// Whether `remote` has threads to steal, under an offer of `least` or stronger.
