@@ -18,9 +18,10 @@ impl Process {
                 FORKS.fetch_add(1, Relaxed);
             }
             static COUNTING: std::sync::Once = std::sync::Once::new();
-            // SAFETY: the handler only changes an atomic, which a forked child may do.
-            COUNTING
-                .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
+            COUNTING.call_once(|| {
+                // SAFETY: the handler only changes an atomic, which a forked child may do.
+                unsafe { libc::pthread_atfork(None, None, Some(count_fork)) };
+            });
         }
         Self(FORKS.load(Relaxed))
     }

@@ -151,8 +151,8 @@ impl RequestContext {
 }
 
 /// Calls `inner` inside `arounds`, of which the first is innermost.
-fn wrap<'a>(
-    arounds: &mut dyn Iterator<Item = &'a Around>,
+fn wrap(
+    arounds: &mut dyn Iterator<Item = &Around>,
     head: Option<&Parts>,
     inner: &mut dyn FnMut() -> Response,
 ) -> Response {

@@ -212,7 +212,10 @@ fn retries_end_with_the_attempts_a_lasting_error_the_deadline_or_a_cancel() {
         let stop = CancelToken::new();
         let replies = together([true, false], |is_caller| match is_caller {
             true => stop.run(|| orders.call(script([(0, DOWN)]))),
-            false => Ok(stop.cancel()).map(|()| 0),
+            false => {
+                stop.cancel();
+                Ok(0)
+            }
         });
         assert!(matches!(replies[0], Err(Fault::Cancelled(_))));
     });
@@ -335,7 +338,12 @@ fn a_breaker_ignores_cancelled_callers_and_lasting_errors() {
         for _ in 0..10 {
             assert_eq!(timeout(SECOND, || orders.call(disguised)), DOWN);
             let stop = CancelToken::new();
-            _ = stop.run(|| orders.call(|| Ok(stop.cancel()).and_then(|()| disguised())));
+            _ = stop.run(|| {
+                orders.call(|| {
+                    stop.cancel();
+                    disguised()
+                })
+            });
             _ = orders.call_with(|_| false, || Reply::Err(Fault::NotFound));
         }
         let metrics = orders.metrics();

@@ -196,8 +196,11 @@ fn a_cancel_that_races_with_the_end_runs_the_hook_in_time_or_not_at_all() {
                 both.wait();
                 (0..round % 64).for_each(|_| saw_cancel = check_cancelled().is_err());
             };
-            let limit =
-                Duration::from_micros(if round % 2 == 0 { round as u64 % 200 } else { 1 << 40 });
+            let limit = Duration::from_micros(if round.is_multiple_of(2) {
+                round as u64 % 200
+            } else {
+                1 << 40
+            });
             timeout(limit, || tokens[round].run(|| on_cancel(hook, work)));
             assert!(drops.count() == round + 1 && (has_run || !saw_cancel), "round {round}");
             Ok::<_, Cancelled>(())

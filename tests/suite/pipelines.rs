@@ -149,7 +149,10 @@ fn under_await_all_a_failed_item_gives_an_error_in_its_position_and_reaches_the_
     let results = StructuredTaskScope::new(AwaitAll).run(|s| {
         let results = s.map_ordered(0..4, 2, |n| match n {
             1 => Err(Error::new("a pipeline's item")),
-            2 => Ok(thread::current().cancel()).and_then(|()| Ok(after_seconds(9)?)),
+            2 => {
+                thread::current().cancel();
+                Ok(after_seconds(9)?)
+            }
             _ => Ok(n),
         });
         Ok(Vec::from_iter(results.map(Result::ok)))
@@ -194,7 +197,8 @@ fn every_item_comes_out_once_and_the_limit_holds_for_any_caller() {
 #[test]
 fn reports_name_the_users_line_for_every_kind_of_fan_out_and_for_a_hedge() {
     /// Blocks its carrier until that has been reported.
-    fn check(fan_out: fn(&(dyn Fn() -> Result<(), Error> + Sync)) -> Result<(), Error>) {
+    type Job<'a> = &'a (dyn Fn() -> Result<(), Error> + Sync);
+    fn check(fan_out: fn(Job<'_>) -> Result<(), Error>) {
         let (sender, reports) = std::sync::mpsc::channel();
         let builder = Runtime::builder().parallelism(1).max_pool_size(1);
         let runtime = builder.on_pinned(move |event| _ = sender.send(event.to_string())).build();

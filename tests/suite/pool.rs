@@ -74,7 +74,7 @@ fn resources_are_made_side_by_side_and_a_failure_to_make_one_costs_no_capacity()
         assert_eq!(pool.get().unwrap_err().to_string(), "refused");
         assert_eq!(panic_message(|| pool.get()), "boom");
         let start = time::now();
-        for_each_concurrent(0..4, 4, |_| Ok::<_, Error>(drop(pool.get()?))).unwrap();
+        for_each_concurrent(0..4, 4, |_| pool.get().map(drop)).unwrap();
         assert_eq!((time::now() - start, pool.idle()), (SECOND, 4));
     });
 }

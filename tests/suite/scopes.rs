@@ -188,7 +188,12 @@ fn an_error_that_a_panic_displaces_goes_to_the_failure_hook() {
     assert_eq!(reports(), 0);
     assert!(scope(|s| Ok(s.fork(|| Err::<(), _>(Displaced)).join()?)).is_err());
     assert_eq!(reports(), 0);
-    panic_message(|| scope(|s| Ok(s.fork(|| Err::<(), _>(Displaced)).join().unwrap())));
+    panic_message(|| {
+        scope(|s| {
+            s.fork(|| Err::<(), _>(Displaced)).join().unwrap();
+            Ok(())
+        })
+    });
     assert_eq!(reports(), 1);
 }
 

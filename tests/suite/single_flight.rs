@@ -38,7 +38,10 @@ fn followers_outlive(lead: fn(&SingleFlight<u8, u32>)) {
         let (flights, loads) = (&SingleFlight::new(), &AtomicU32::new(0));
         let load = || Ok(sleep(HOUR).map(|()| loads.fetch_add(1, SeqCst))?);
         let values = scope(|s| {
-            s.fork(|| Ok(lead(flights)));
+            s.fork(|| {
+                lead(flights);
+                Ok(())
+            });
             settle();
             map_concurrent(0..5, 5, |_| flights.run(1, load))
         });

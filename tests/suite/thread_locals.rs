@@ -227,6 +227,7 @@ mod kept_across_a_wait {
     #[test]
     fn flags_options_stacks_and_task_locals_are_found_on_first_use() {
         thread_local! {
+            #[allow(clippy::missing_const_for_thread_local, reason = "the initialiser is what is tested")]
             static FLAG: Cell<bool> = Cell::new(black_box(false));
             static OPTION: Cell<Option<u64>> = const { Cell::new(None) };
             static STACK: RefCell<Vec<u64>> = RefCell::default();
