@@ -21,3 +21,10 @@ pub(crate) fn next() -> u64 {
     LAST.set(last + 1);
     last + 1
 }
+
+/// Gives out the same ids again, so that each execution of a model hashes them alike.
+#[cfg(all(test, loomlet_loom))]
+pub(crate) fn restart() {
+    NEXT_BLOCK.store(0, Relaxed);
+    LAST.set(0);
+}

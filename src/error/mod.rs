@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 pub use self::panic::Panic;
-pub(crate) use self::panic::{Payload, catch, discard_panic, never_unwinding, tokio_hint};
+#[cfg(not(loomlet_loom))]
+pub(crate) use self::panic::tokio_hint;
+pub(crate) use self::panic::{Payload, catch, discard_panic, never_unwinding};
 pub(crate) use self::unwinding::{is_unwinding, while_suspended};
 
 /// Any error, boxed. `?` converts every error type, and strings, to it.

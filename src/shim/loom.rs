@@ -32,6 +32,7 @@ std::thread_local! {
     static EXECUTION: Cell<u64> = const { Cell::new(0) };
     static SPARE_ATOMICS: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
     static LOCALS: RefCell<Vec<(ThreadId, usize, Rc<dyn Any>)>> = const { RefCell::new(Vec::new()) };
+    static TIMED_PARKS: RefCell<Vec<(Thread, Duration)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs one execution. `body` must join the threads that it starts.
@@ -313,7 +314,18 @@ pub(crate) fn park() {
     current_thread().0.wait();
 }
 
-/// Time stands still, so no timeout can hide a lost wake-up.
-pub(crate) fn park_timeout(_: Duration) {
-    park();
+/// It times out only if the model calls [`expire_timeouts`], so it cannot hide a lost wake-up.
+pub(crate) fn park_timeout(limit: Duration) {
+    if !limit.is_zero() {
+        let thread = current_thread();
+        TIMED_PARKS.with_borrow_mut(|parks| parks.push((thread.clone(), limit)));
+        park();
+        TIMED_PARKS.with_borrow_mut(|parks| parks.retain(|it| !Arc::ptr_eq(&it.0.0, &thread.0)));
+    }
+}
+
+/// Unparks the threads whose timeout is no longer than `time`.
+pub(crate) fn expire_timeouts(time: Duration) {
+    let parks = TIMED_PARKS.with_borrow(Vec::clone);
+    parks.iter().filter(|(_, limit)| *limit <= time).for_each(|(thread, _)| thread.unpark());
 }

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use loom::sync::mpsc;
 
-use super::{join, model, os_thread, with_carriers};
+use super::{join, let_carriers_sleep, model, os_thread, with_carriers};
 use crate::engine::{SpawnOptions, WaitKind, wait_for, waker};
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::Relaxed;
@@ -80,10 +80,7 @@ fn closing_reaches_a_carrier_and_its_waiting_thread() {
 fn a_searcher_that_finds_work_calls_the_next() {
     model(1, || {
         with_carriers(2, |_| {
-            // Both fall asleep first, at no cost in preemptions.
-            loom::stop_exploring();
-            (0..3).for_each(|_| loom::thread::yield_now());
-            loom::explore();
+            let_carriers_sleep();
             let ((release, released), (report, reports)) = (mpsc::channel(), mpsc::channel());
             SpawnOptions::new()
                 .detached(move |_| report.send(released.recv().unwrap()).unwrap())
@@ -95,7 +92,7 @@ fn a_searcher_that_finds_work_calls_the_next() {
 }
 
 #[test]
-fn a_carrier_going_to_sleep_sees_work_dealt_to_it() {
+fn a_carrier_going_to_sleep_sees_work_assigned_to_it() {
     model(1, || {
         with_carriers(1, |handle| {
             // The first makes the carrier busy, and the second meets it as it runs out of work.

@@ -2,17 +2,21 @@
 //!
 //! These run the real code, carriers and stack switches included, over `shim/loom.rs`. A lost wake-up
 //! shows as a deadlock, and too weak an ordering as a race on a [`Note`] or on a freed atomic.
-//! Not modelled: crossbeam's deques and so stealing, timers, sockets and the watchdog.
+//! Not modelled: the inside of crossbeam's queue, sockets and the watchdog.
 #![allow(unsafe_code)]
 
 mod carriers;
 mod primitives;
+mod spares;
+mod stealing;
 mod threads;
+mod timers;
 
 use std::io::Write;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 use loom::thread::JoinHandle;
@@ -34,7 +38,7 @@ const STACK: usize = 256 << 10;
 
 /// Runs `body` under every schedule with up to `preemptions`, or `LOOM_MAX_PREEMPTIONS` if set.
 fn model(preemptions: usize, body: fn()) {
-    // Statics, such as the table of hosts, are shared by all models.
+    // Statics, such as the table of OS threads, are shared by all models.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     static EXECUTIONS: AtomicU64 = AtomicU64::new(0);
     static HOOK: Once = Once::new();
@@ -47,13 +51,12 @@ fn model(preemptions: usize, body: fn()) {
             std::process::exit(1);
         }));
     });
-    clock::set_virtual(Moment(1));
 
     let mut checker = loom::model::Builder::new();
     checker.preemption_bound.get_or_insert(preemptions);
     checker.check(move || {
         EXECUTIONS.fetch_add(1, Relaxed);
-        fastrand::seed(0);
+        reset_statics();
         let execute = move || {
             shim::execute(|| {
                 super::waker();
@@ -66,6 +69,38 @@ fn model(preemptions: usize, body: fn()) {
     say(&format!("{} executions", EXECUTIONS.swap(0, Relaxed)));
 }
 
+/// loom replays an execution step by step, so what it cannot see must start out the same each time.
+fn reset_statics() {
+    fastrand::seed(0);
+    clock::set_virtual(Moment(1));
+    Moment::refresh();
+    super::id::restart();
+    // A carrier's first sweep depends on whether the process has ever cancelled anything.
+    super::note_cancel();
+}
+
+/// Moves the clock on, and ends the sleeps that this outlasts. A model may call it only once.
+fn advance_clock(time: Duration) {
+    clock::set_virtual(Moment::after(time));
+    shim::expire_timeouts(time);
+}
+
+/// Lets the carriers fall asleep, at no cost in preemptions.
+fn let_carriers_sleep() {
+    loom::stop_exploring();
+    (0..3).for_each(|_| loom::thread::yield_now());
+    loom::explore();
+}
+
+/// Does what the watchdog does when it finds both a backlog and an idle carrier.
+fn act_as_watchdog(runtime: &RuntimeState) {
+    // The real one looks again and again, so a stale read only delays it.
+    shim::fence(shim::Ordering::SeqCst);
+    if runtime.has_work_for_idle() {
+        runtime.wake_idle_carrier();
+    }
+}
+
 /// Prints past the test harness's capture.
 fn say(text: &str) {
     _ = writeln!(std::io::stderr(), "{text}");
@@ -76,7 +111,7 @@ fn start<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandl
     loom::thread::Builder::new().stack_size(words).spawn(f).unwrap()
 }
 
-/// Starts a plain OS thread. It takes its host first, as that lock would order what comes before.
+/// Starts a plain OS thread. It registers first, as that lock would order what comes before.
 fn os_thread<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     start(|| {
         super::waker();
@@ -91,41 +126,44 @@ fn join<T>(thread: JoinHandle<T>) -> T {
 /// Runs `f` on this OS thread, with a runtime of real carriers, and then closes that.
 fn with_carriers(count: usize, f: impl FnOnce(&RuntimeHandle)) {
     static CONFIG: Lazy<Config> = Lazy::new(|| Settings::default().check().unwrap());
-    let pool = Arc::new(RuntimeState::new(Config { parallelism: count, ..CONFIG.clone() }));
-    pool.os_threads().carriers = count;
-    let carriers: Vec<_> = (0..count).map(|index| staff(&pool, index)).collect();
-    let threads: Vec<_> = carriers.into_iter().map(carry).collect();
-    let handle = RuntimeHandle(pool);
+    let runtime = Arc::new(RuntimeState::new(Config { parallelism: count, ..CONFIG.clone() }));
+    runtime.os_threads().carriers = count;
+    let carriers: Vec<_> = (0..count).map(|index| new_carrier(&runtime, index)).collect();
+    let threads: Vec<_> = carriers.into_iter().map(run_carrier).collect();
+    let handle = RuntimeHandle(runtime);
     handle.enter(|| f(&handle));
     // Closing multiplies the schedules, so only a model that does it itself explores them.
     loom::stop_exploring();
     handle.0.close();
-    // Their hosts are given back in a fixed order, so that each execution starts alike.
+    // Their entries are given back in a fixed order, so that each execution starts alike.
     threads.into_iter().rev().for_each(|thread| drop(join(thread)));
 }
 
 /// Moves what is not `Send` between a model's threads.
-struct AnyBox<T>(T);
+struct AssertSend<T>(T);
 
 // SAFETY: they all run on one OS thread.
-unsafe impl<T> Send for AnyBox<T> {}
+unsafe impl<T> Send for AssertSend<T> {}
 
-fn staff(pool: &Arc<RuntimeState>, index: usize) -> AnyBox<Carrier> {
+fn new_carrier(runtime: &Arc<RuntimeState>, index: usize) -> AssertSend<Carrier> {
     let remote = Arc::new(Remote::new(index));
-    pool.remotes.push(remote.clone());
-    let carrier = Carrier::new(pool.clone(), remote.clone());
+    runtime.remotes.push(remote.clone());
+    let carrier = Carrier::new(runtime.clone(), remote.clone());
     remote.set_on_duty(true);
     remote.os_thread.store(carrier.registration.id, Release);
-    AnyBox(carrier)
+    AssertSend(carrier)
 }
 
-fn carry(parcel: AnyBox<Carrier>) -> JoinHandle<AnyBox<Carrier>> {
+fn run_carrier(sendable: AssertSend<Carrier>) -> JoinHandle<AssertSend<Carrier>> {
     start(move || {
-        let carrier = &parcel.0;
+        let carrier = &sendable.0;
         ReadyQueue::with(|queue| *queue = ReadyQueue::new(carrier.registration.id));
         carrier.install(|| Scheduler::new(carrier, Fibers::new(STACK).unwrap()).run());
+        if !carrier.runtime.is_closing() {
+            act_as_watchdog(&carrier.runtime);
+        }
         ReadyQueue::with(|queue| *queue = ReadyQueue::new(u32::MAX));
-        parcel
+        sendable
     })
 }
 
