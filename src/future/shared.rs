@@ -133,7 +133,7 @@ impl<T: Clone + Send + Sync + 'static> Hub<T> {
         }
         let ticket = state.line.push(chain.clone());
         drop(state);
-        chain.set_upstream(Arc::new(Place { hub: self, ticket }));
+        chain.set_upstream(Arc::new(Subscription { hub: self, ticket }));
     }
 
     fn copy(&self) -> Outcome {
@@ -181,13 +181,13 @@ fn review(mut state: SpinLockGuard<'_, State>) {
     }
 }
 
-/// A consumer's place in a hub's line.
-struct Place<T> {
+/// A consumer's entry in a hub's queue.
+struct Subscription<T> {
     hub: Arc<Hub<T>>,
     ticket: Ticket,
 }
 
-impl<T> Place<T> {
+impl<T> Subscription<T> {
     fn leave(&self, cancelled: Option<CancelReason>) {
         let mut state = self.hub.state.lock();
         let _chain = state.line.remove(self.ticket);
@@ -196,7 +196,7 @@ impl<T> Place<T> {
     }
 }
 
-impl<T: Send + Sync> Upstream for Place<T> {
+impl<T: Send + Sync> Upstream for Subscription<T> {
     fn cancel(&self, reason: CancelReason) {
         self.leave(Some(reason));
     }

@@ -73,8 +73,8 @@ pub fn is_virtual() -> bool {
     Context::if_virtual(|_| ()).is_some()
 }
 
-/// Lets every other thread that is ready on this carrier run first. There is no time slicing, so a
-/// long computation should call this now and then.
+/// Lets the other threads that are ready on this carrier run first, for a millisecond or two if there
+/// are many. Threads are never preempted, so a long computation should call this now and then.
 ///
 /// # Cancellation
 ///

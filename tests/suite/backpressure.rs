@@ -20,7 +20,7 @@ fn after_seconds(seconds: u32) -> Result<u32, Cancelled> {
 }
 
 #[test]
-fn results_keep_their_order_and_a_slow_item_holds_only_its_own_place() {
+fn results_keep_their_order_and_a_slow_item_holds_up_no_other() {
     simulated(|| {
         let start = time::now();
         assert_eq!(map_concurrent([9, 3, 1, 2, 3], 2, after_seconds).unwrap(), [9, 3, 1, 2, 3]);
@@ -40,7 +40,7 @@ fn results_are_in_order_however_they_finish() {
 }
 
 #[test]
-fn an_endless_input_is_pulled_only_as_places_come_free() {
+fn an_endless_input_is_pulled_only_as_the_limit_allows() {
     simulated(|| {
         let pulled = Cell::new(0);
         let items = std::iter::repeat(2).inspect(|_| pulled.set(pulled.get() + 1));

@@ -276,7 +276,7 @@ fn joining_a_queued_subtask_starts_it_and_the_limit_returns_afterwards() {
 }
 
 #[test]
-fn a_failure_skips_queued_subtasks_and_ends_the_bodys_wait_for_a_place() {
+fn a_failure_skips_queued_subtasks_and_ends_the_bodys_wait_at_the_limit() {
     simulated(|| {
         let drops = Drops::default();
         let never = |token| move || -> Outcome { panic!("it ran with {token:?}") };
@@ -295,7 +295,7 @@ fn a_failure_skips_queued_subtasks_and_ends_the_bodys_wait_for_a_place() {
 }
 
 #[test]
-fn a_fork_that_gives_up_waiting_for_a_place_is_not_lost_silently() {
+fn a_fork_that_gives_up_waiting_at_the_limit_is_not_lost_silently() {
     simulated(|| {
         let result = limited(1).run(|s| {
             s.fork(|| after(HOUR, Ok(())));

@@ -66,7 +66,7 @@ fn threads_left_behind_are_cancelled_and_end() {
 }
 
 #[test]
-fn a_standstill_fails_at_once() {
+fn a_deadlock_fails_at_once() {
     let message = panic_message(|| simulate(3, || drop(Semaphore::new(0).acquire())));
     assert!(message.contains("seed 3 is stuck"), "{message}");
 }

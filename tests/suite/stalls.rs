@@ -113,7 +113,7 @@ fn an_idle_carrier_starts_the_child_of_a_spinning_thread() {
 }
 
 #[test]
-fn threads_dealt_to_a_carrier_that_gets_stuck_are_taken_back() {
+fn threads_assigned_to_a_carrier_that_gets_stuck_are_taken_back() {
     let runtime = runtime(2);
     let (_release, _thread) = block_a_carrier(&runtime);
     let sleepers = || {

@@ -79,14 +79,14 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                     scope.body.attach(Some(owner.region()), owner.key, deadline);
                     scope.members.attach(Some(&scope.body), WakeKey::NOBODY, Moment::NEVER);
                 }
-                let group = RawScope { state, scope: &scope, runtime, _lifetimes: PhantomData };
+                let raw = RawScope { state, scope: &scope, runtime, _lifetimes: PhantomData };
                 let result = owner.run_in(
                     &scope.body,
                     false,
                     #[inline(always)]
                     || {
                         let result =
-                            catch(|| body(&group)).map_err(|panic| scope.record_panic(panic));
+                            catch(|| body(&raw)).map_err(|panic| scope.record_panic(panic));
                         if !scope.count.is_zero() {
                             never_unwinding(|| wait_for_members(&scope));
                         }
@@ -141,15 +141,15 @@ impl RuntimeHandle {
             Err(cancelled) if cancelled.reason() == CancelReason::NoStack => panic!("{cancelled}"),
             _ => result = Some(bindings.run(f)),
         };
-        RawScope::run_on(&self.0, &(), None, Moment::NEVER, |group| {
-            group.start(group.prepare(site, job).0)
+        RawScope::run_on(&self.0, &(), None, Moment::NEVER, |raw| {
+            raw.start(raw.prepare(site, job).0)
         });
         result.expect("the job ran, or its panic was resumed")
     }
 }
 
 impl<'scope, S> RawScope<'scope, '_, S> {
-    /// Makes a member. The group does not end before it has been started, or dropped, and has run.
+    /// Makes a member. The scope does not end before it has been started, or dropped, and has run.
     #[inline(always)]
     pub(crate) fn prepare<T: Send + 'scope>(
         &self,
@@ -216,7 +216,7 @@ impl<'scope, S> RawScope<'scope, '_, S> {
     }
 }
 
-/// A member's handle, which cannot leave its group.
+/// A member's handle, which cannot leave its scope.
 pub(crate) struct ScopedJoinHandle<'scope, T> {
     pub(crate) handle: RawJoinHandle<T>,
     _scope: PhantomData<&'scope ()>,

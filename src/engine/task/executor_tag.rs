@@ -1,6 +1,6 @@
 //! Named sets of threads, such as an executor's, that dumps show together.
 //!
-//! A member carries only the set's id, as its sibling_key. A name in each would cost two allocations.
+//! A member carries only the set's id, as its sibling key. A name in each would cost two allocations.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -27,7 +27,7 @@ pub(crate) struct ScopeData {
     pub(crate) id: u64,
     pub(crate) name: Option<Arc<str>>,
     pub(crate) owner_id: u64,
-    /// The sibling_key of the thread at the root of this tree of scopes.
+    /// The sibling key of the thread at the root of this tree of scopes.
     pub(crate) lineage: u64,
     /// The region of the scope's body.
     pub(crate) body: Region,
@@ -36,7 +36,7 @@ pub(crate) struct ScopeData {
     /// The members that have not ended, and [`AWAITED`].
     pub(crate) count: CachePadded<MemberCount>,
     /// In a large scope, regions between `members` and the members' own, about one for each carrier.
-    /// Members that wait then link to a line that other carriers leave alone.
+    /// Members that wait then link to a cache line that other carriers leave alone.
     shards: OnceLock<Box<[CachePadded<Region>]>>,
     panic: SpinLock<Option<Payload>>,
 }

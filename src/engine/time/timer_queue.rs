@@ -1,6 +1,6 @@
 //! When each of a carrier's parked threads must be woken.
 //!
-//! Most deadlines never come, so leaving a wait does not touch the agenda. A slot's entry stays, and
+//! Most deadlines never come, so leaving a wait does not touch the queue. A slot's entry stays, and
 //! serves any later deadline of that slot: when it comes up early, it is put back with the new time.
 
 use std::cmp::Reverse;
@@ -19,19 +19,19 @@ struct Timer {
 #[derive(Default)]
 pub(crate) struct TimerQueue {
     slots: Vec<Timer>,
-    agenda: Agenda,
+    entries: Entries,
 }
 
 type Entry = (Moment, u32);
 
 /// Entries by time. Threads that wait equally long add theirs in order, and need no heap.
 #[derive(Default)]
-struct Agenda {
+struct Entries {
     in_order: VecDeque<Entry>,
     others: BinaryHeap<Reverse<Entry>>,
 }
 
-impl Agenda {
+impl Entries {
     fn len(&self) -> usize {
         self.in_order.len() + self.others.len()
     }
@@ -76,7 +76,7 @@ impl TimerQueue {
         }
         self.slots[slot as usize] = Timer { wanted, armed: wanted };
         if wanted != Moment::NEVER {
-            self.agenda.push((wanted, slot));
+            self.entries.push((wanted, slot));
         }
         self.drop_stale_entries();
     }
@@ -84,12 +84,12 @@ impl TimerQueue {
     /// No timer is due before this.
     #[inline]
     pub(crate) fn earliest(&self) -> Moment {
-        self.agenda.first().map_or(Moment::NEVER, |(at, _)| at)
+        self.entries.first().map_or(Moment::NEVER, |(at, _)| at)
     }
 
     /// When the next timer is due, exactly.
     pub(crate) fn next(&mut self) -> Moment {
-        while let Some((at, slot)) = self.agenda.first()
+        while let Some((at, slot)) = self.entries.first()
             && self.slots.get(slot as usize).is_none_or(|timer| timer.wanted != at)
         {
             self.pop(Moment::default());
@@ -109,7 +109,7 @@ impl TimerQueue {
 
     /// Removes the first entry. Gives its slot if that is due by `now`, and otherwise re-arms it.
     fn pop(&mut self, now: Moment) -> Option<u32> {
-        let (at, slot) = self.agenda.pop()?;
+        let (at, slot) = self.entries.pop()?;
         let Timer { wanted, armed } = *self.slots.get(slot as usize)?;
         if armed != at {
             return None;
@@ -122,8 +122,8 @@ impl TimerQueue {
     /// Forgets every timer at once.
     pub(crate) fn clear(&mut self) {
         self.slots.clear();
-        self.agenda.in_order.clear();
-        self.agenda.others.clear();
+        self.entries.in_order.clear();
+        self.entries.others.clear();
     }
 
     /// Forgets all slots from `len` on, and frees spare room.
@@ -131,19 +131,19 @@ impl TimerQueue {
         self.slots.truncate(len);
         self.slots.shrink_to_fit();
         self.drop_stale_entries();
-        self.agenda.in_order.shrink_to(2 * self.agenda.in_order.len());
-        self.agenda.others.shrink_to(2 * self.agenda.others.len());
+        self.entries.in_order.shrink_to(2 * self.entries.in_order.len());
+        self.entries.others.shrink_to(2 * self.entries.others.len());
     }
 
-    /// Rebuilds the agenda, if most of its entries are stale.
+    /// Rebuilds the entries, if most of them are stale.
     fn drop_stale_entries(&mut self) {
-        if self.agenda.len() <= 2 * self.slots.len() + 64 {
+        if self.entries.len() <= 2 * self.slots.len() + 64 {
             return;
         }
         self.slots.iter_mut().for_each(|timer| timer.armed = timer.wanted);
         let entries = self.slots.iter().zip(0..).map(|(timer, slot)| Reverse((timer.armed, slot)));
         let others = entries.filter(|Reverse((at, _))| *at != Moment::NEVER).collect();
-        self.agenda = Agenda { in_order: VecDeque::new(), others };
+        self.entries = Entries { in_order: VecDeque::new(), others };
     }
 }
 

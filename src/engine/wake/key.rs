@@ -1,8 +1,8 @@
 //! Where a started thread can be reached.
 
-/// A thread's host, its slot there, and which of the slot's occupants it is, packed in one word.
+/// A thread's OS thread, its slot there, and that slot's generation, packed in one word.
 ///
-/// An address owns nothing, so wakers cost nothing to make, copy or drop. One that outlives its
+/// A key owns nothing, so wakers cost nothing to make, copy or drop. One that outlives its
 /// thread reaches nobody, or rarely a later thread, which takes it for a spurious wake-up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WakeKey(pub(crate) u64);
@@ -11,7 +11,7 @@ const SLOT_BITS: u32 = 28;
 const GENERATION_BITS: u32 = 16;
 
 impl WakeKey {
-    /// Reaches nobody: hosts are numbered from one.
+    /// Reaches nobody: OS threads are numbered from one.
     pub(crate) const NOBODY: Self = Self(0);
     pub(crate) const MAX_OS_THREADS: usize = (1 << (64 - SLOT_BITS - GENERATION_BITS)) - 1;
 

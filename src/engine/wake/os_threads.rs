@@ -32,13 +32,13 @@ impl OsThreadEntry {
         ENTRIES.get((id as usize).checked_sub(1)?)
     }
 
-    /// Every host there has been.
+    /// Every entry, in use or vacant.
     pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
         ENTRIES.iter().map(|(_, os_thread)| os_thread)
     }
 }
 
-/// One OS thread's sole use of a host.
+/// One OS thread's sole use of an entry.
 pub(crate) struct Registration {
     pub(crate) id: u32,
     pub(crate) os_thread: &'static OsThreadEntry,

@@ -169,7 +169,7 @@ fn work_that_a_handler_leaves_running_holds_up_neither_the_limit_nor_a_stop() {
     running.wait();
 }
 
-/// A client that sends its next request the moment it has an answer must find its own place free.
+/// A client that sends its next request the moment it has an answer must not be refused by the limit.
 #[test]
 fn clients_that_stay_within_the_limit_are_never_refused() {
     let executor = |runtime: &Runtime| {

@@ -32,7 +32,7 @@ fn a_long_body_arrives_whole_and_in_order() {
 }
 
 #[test]
-fn the_writer_has_the_handlers_context_and_its_place_under_the_limit() {
+fn the_writer_has_the_handlers_context_and_counts_against_the_limit() {
     static USER: ScopedValue<&str> = ScopedValue::new();
     let gate = Gate::leaked();
     let router = streaming(|out| {

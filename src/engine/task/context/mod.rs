@@ -118,7 +118,7 @@ pub(crate) struct Context {
 impl Context {
     /// # Safety
     ///
-    /// `task`, its header, `record` and the yielder stay valid while code runs in this context.
+    /// `task`, its header, `status` and the yielder stay valid while code runs in this context.
     #[inline]
     pub(crate) unsafe fn new(
         task: &TaskRef,
@@ -189,7 +189,7 @@ impl Context {
         unsafe { self.task.as_ref() }
     }
 
-    /// This thread's sibling_key or, for a subtask, that of the thread at the root of its scopes.
+    /// This thread's sibling key or, for a subtask, that of the thread at the root of its scopes.
     #[inline]
     pub(crate) fn lineage(&self) -> u64 {
         let origin = &self.task().origin;

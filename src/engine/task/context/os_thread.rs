@@ -83,7 +83,7 @@ impl OsThread {
             spin: Cell::new(true),
             _records: statuses.clone(),
         };
-        // SAFETY: the task reference and the record are on the heap, and kept beside the context.
+        // SAFETY: the task reference and the status are on the heap, and kept beside the context.
         let context = unsafe {
             Context::new(&pinned_task, status, Blocker::Os(Box::new(blocker)), Bounds::default())
         };
