@@ -77,7 +77,7 @@ fn closing_reaches_a_carrier_and_its_waiting_thread() {
 
 /// The first thread blocks its carrier until the second has run, which takes the other carrier.
 #[test]
-fn a_searcher_that_finds_work_calls_the_next() {
+fn a_searcher_that_finds_work_wakes_the_next() {
     model(1, || {
         with_carriers(2, |_| {
             let_carriers_sleep();
