@@ -1,7 +1,7 @@
 //! Queues with any number of senders and receivers, on virtual threads, OS threads or in async code.
 //!
 //! Items arrive in the order that they were sent, and waiting threads are served in the order that
-//! they came. A failed send gives its item back, and a cancel never loses one.
+//! they came. A failed send gives its item back, and a cancelled receive takes none.
 //!
 //! ```
 //! use loomlet::{Error, channel, scope};
