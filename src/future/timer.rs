@@ -23,13 +23,14 @@ use crate::time::wait_until;
 /// Each OS thread sets its timers on one of this many shards, so that few share a lock.
 const SHARD_COUNT: usize = 16;
 
-static SHARDS: [CachePadded<SpinLock<TimerShard>>; SHARD_COUNT] =
-    [const { CachePadded::new(SpinLock::new(TimerShard::new())) }; SHARD_COUNT];
+/// A forked child must not fire its parent's timers, whose callbacks borrow from threads that it lacks.
+static SHARDS: PerProcess<[CachePadded<SpinLock<TimerShard>>; SHARD_COUNT]> =
+    PerProcess::new(|| [const { CachePadded::new(SpinLock::new(TimerShard::new())) }; _]);
 
 thread_local! {
-    static OWN_SHARD: &'static SpinLock<TimerShard> = {
+    static OWN_SHARD: usize = {
         static TAKEN: AtomicUsize = AtomicUsize::new(0);
-        &SHARDS[TAKEN.fetch_add(1, Relaxed) % SHARD_COUNT]
+        TAKEN.fetch_add(1, Relaxed) % SHARD_COUNT
     };
 }
 
@@ -74,7 +75,7 @@ impl Timer {
             thread.start();
             return Self(Registration::Thread(handle));
         };
-        let (own, runtime) = (OWN_SHARD.with(|own| *own), RuntimeHandle::current());
+        let (own, runtime) = (&*SHARDS[OWN_SHARD.with(|own| *own)], RuntimeHandle::current());
         let mut shard = own.lock();
         shard.issued += 1;
         let (key, is_sooner) = ((due, shard.issued), due < shard.next_check);

@@ -3,9 +3,12 @@
 
 use std::io::{Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use loomlet::net::UnixStream;
-use loomlet::{Error, VCompletableFuture, blocking, spawn};
+use loomlet::{Error, VCompletableFuture, blocking, on_cancel, sleep, spawn, timeout};
 
 use crate::common::*;
 
@@ -64,5 +67,28 @@ fn a_runtime_of_the_parents_refuses_the_childs_threads_and_can_be_dropped() {
             let runtime = runtime.take().unwrap();
             assert!(matches!(runtime.spawn(|| ()).join(), Err(Error::Rejected(_))));
         });
+    });
+}
+
+#[test]
+fn the_parents_timers_do_not_fire_in_the_child() {
+    static HOOK_RAN_IN: AtomicU32 = AtomicU32::new(0);
+    passes_alone(&[], || {
+        let (armed, is_armed) = mpsc::channel();
+        let hook = || HOOK_RAN_IN.store(std::process::id(), SeqCst);
+        let wait = move || {
+            armed.send(()).unwrap();
+            sleep(Duration::MAX)
+        };
+        let waiter = spawn(move || timeout(300 * MILLI, || on_cancel(hook, wait)));
+        is_armed.recv().unwrap();
+        until(is_at_rest);
+        in_forked_child(|| {
+            let (_promise, never) = VCompletableFuture::<()>::pending();
+            assert!(never.or_timeout(350 * MILLI).join().unwrap_err().is_timeout());
+            assert_ne!(HOOK_RAN_IN.load(SeqCst), std::process::id());
+        });
+        assert!(waiter.join().unwrap().is_err());
+        assert_eq!(HOOK_RAN_IN.load(SeqCst), std::process::id());
     });
 }
