@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, RawWakerVTable, Wake, Waker};
 
-use loomlet::continuation::{RunError, Yielder};
+use loomlet::continuation::{RunError, Step, Yielder};
 use loomlet::lowlevel::{Region, WaitKind, park, waker};
 use loomlet::sync::{Mutex, ReentrantMutex, RwLock};
 use loomlet::{
@@ -200,6 +200,69 @@ mod panics {
             stop.store(true, SeqCst);
             receiver.recv().unwrap().wake();
             waiter.join().unwrap();
+        });
+    }
+
+    #[test]
+    fn a_continuation_cannot_yield_while_it_names_the_awaited_thread_for_a_dump() {
+        ends(|| {
+            let (runtime, stop) = (runtime(1), Arc::new(AtomicBool::new(false)));
+            let (stopped, (sender, receiver)) = (stop.clone(), mpsc::channel());
+            let body = move |yielder: Yielder, ()| {
+                sender.send(waker()).unwrap();
+                while !stopped.load(SeqCst) {
+                    let asked = Cell::new(false);
+                    let holder = || u64::from(asked.replace(true) && yielder.suspend(()).is_err());
+                    park(WaitKind::Lock.wait().on_thread(&holder)).unwrap();
+                }
+            };
+            let waiter = runtime.spawn(|| Continuation::new(body).run(()).unwrap());
+            until(|| waiter.thread().state() == thread::State::Waiting);
+            runtime.dump();
+            stop.store(true, SeqCst);
+            receiver.recv().unwrap().wake();
+            assert_eq!(waiter.join().unwrap(), Step::Returned(()));
+        });
+    }
+
+    /// A debug build panics at each later call of user code if the lock stays held.
+    #[test]
+    #[cfg(debug_assertions)]
+    fn a_yield_under_a_wait_lists_lock_does_not_make_a_scope_skip_its_wait() {
+        use loomlet::lowlevel::{Offer, Resource, WaitList};
+
+        struct Nothing;
+        impl Resource for Nothing {
+            type State = ();
+            type Request = ();
+
+            fn offer(&self, (): &mut (), (): &mut (), _: bool) -> Offer {
+                Offer::Wait
+            }
+
+            fn revoke(&self, (): &mut (), (): &mut ()) {}
+        }
+        ends(|| {
+            let (has_begun, has_ended) = (AtomicBool::new(false), AtomicBool::new(false));
+            panic_message(|| {
+                scope(|s| -> Result<(), Error> {
+                    s.fork(|| {
+                        has_begun.store(true, SeqCst);
+                        _ = sleep(60 * SECOND);
+                        loomlet::shield(|| sleep(20 * MILLI))?;
+                        has_ended.store(true, SeqCst);
+                        Ok(())
+                    });
+                    until(|| has_begun.load(SeqCst));
+                    s.fork(|| -> Result<(), Error> { panic!("first") });
+                    until(|| s.is_cancelled());
+                    forget(suspended(|yielder| {
+                        _ = WaitList::new(Nothing, ()).with_state(|()| yielder.suspend(()));
+                    }));
+                    panic!("second")
+                })
+            });
+            assert!(has_ended.load(SeqCst));
         });
     }
 }

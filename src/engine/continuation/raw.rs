@@ -13,7 +13,8 @@
 //! 3. A view points only into its own stack, into those of continuations that were running inside
 //!    it, and into what their first frames hold. Nothing in it belongs to whoever resumes it.
 //! 4. The levels from `Context::continuation` outwards are just those whose resumes are in progress
-//!    beneath the running code. Only they may be suspended.
+//!    beneath the running code. Only they may be suspended. A dump hides them all while it calls
+//!    user code.
 //! 5. Frames may borrow from the OS thread's thread-locals; see [`tls_guard`].
 #![allow(unsafe_code)]
 
@@ -37,6 +38,7 @@ use crate::engine::time::clock::Moment;
 use crate::engine::tls_guard;
 use crate::error::{CancelReason, Cancelled, Payload, catch, while_suspended};
 use crate::platform::{Bounds, Stack};
+use crate::shim::debug_assert_unlocked;
 
 type Body<I, Y, R> = Box<dyn FnOnce(Rc<SuspendPoint<I, Y>>, I) -> R>;
 /// An input of `None` cancels it.
@@ -116,6 +118,7 @@ impl<I, Y> SuspendPoint<I, Y> {
     /// Gives `value` to the resume in progress, and returns the next one's input.
     #[inline]
     pub(crate) fn suspend(&self, value: Y) -> Result<Result<I, Cancelled>, BadYield> {
+        debug_assert_unlocked("yield from a continuation");
         let stack =
             Context::with(|context| self.check_yield(context).map(|()| context.stack.get()))?;
         // SAFETY: invariant 4: the body has set the yielder, and its resume is beneath us.

@@ -85,8 +85,8 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                     false,
                     #[inline(always)]
                     || {
-                        let result =
-                            catch(|| body(&raw)).map_err(|panic| scope.record_panic(panic));
+                        let result = catch(|| body(&raw))
+                            .map_err(|panic| never_unwinding(|| scope.record_panic(panic)));
                         if !scope.count.is_zero() {
                             never_unwinding(|| wait_for_members(&scope));
                         }

@@ -364,9 +364,12 @@ impl Context {
     /// What this thread shows to a dump from inside a wait.
     #[cold]
     pub(super) fn sample(&self, on_thread: Option<&dyn Fn() -> u64>) -> Sample {
-        // The user's closure runs in the middle of a wait, so it may neither switch nor unwind.
+        // The user's closure runs in the middle of a wait, so it may neither switch nor unwind. Nor
+        // may it yield from a continuation, as the thread would run on while it counts as parked.
+        let continuation = self.continuation.take();
         let ask = || hold(HoldCause::Callback, || on_thread.map_or(0, |id| id()));
         let on_thread = catch(ask).map_err(discard_panic).unwrap_or(0);
+        self.continuation.set(continuation);
         // A virtual thread's context is in its outermost frame.
         let root = std::ptr::from_ref(self).addr();
         let trace = self.on_spare_stack(|| stack_request::own_trace(root)).unwrap_or_default();

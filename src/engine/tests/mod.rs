@@ -1,3 +1,4 @@
-//! A test for each of the scheduler's rules, which fails without that rule.
+//! Tests of the engine's rules that the public API cannot reach, or not without a race.
 
 mod backlog;
+mod callbacks;

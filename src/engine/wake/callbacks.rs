@@ -1,9 +1,11 @@
 //! Wake keys that stand for a waker instead of a thread, so that a cancel can set something off.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 
 use super::key::WakeKey;
+use crate::error::discard_panic;
 use crate::shim::SpinLock;
 
 /// The wakers by key, and the number for the next key.
@@ -27,8 +29,12 @@ impl Drop for Callback {
     }
 }
 
-/// Wakes the waker of `key`, once.
+/// Wakes the waker of `key`, once. It does not unwind: the caller has others to wake, and may be a
+/// scope that has yet to wait for its members.
 pub(super) fn wake(key: WakeKey) {
     let waker = CALLBACKS.lock().0.remove(&key);
-    waker.into_iter().for_each(Waker::wake);
+    if let Some(waker) = waker {
+        // Not `catch`, which forbids spin locks: a cancel may be made under a `WaitList`'s.
+        catch_unwind(AssertUnwindSafe(|| waker.wake())).unwrap_or_else(discard_panic);
+    }
 }
