@@ -38,7 +38,10 @@ impl Drop for RestoreBlocking {
     fn drop(&mut self) {
         let mut changed = CHANGED.lock();
         if let Some(id) = self.file.take().and_then(Arc::into_inner) {
-            _ = os::replace_nonblocking(self.fd, false);
+            // What was wrapped may have closed the descriptor, and another file taken its number.
+            if os::file_id(self.fd).is_ok_and(|now| now == id) {
+                _ = os::replace_nonblocking(self.fd, false);
+            }
             // The entry may be that of a later, separate opening of the same file.
             if changed.get(&id).is_some_and(|file| file.strong_count() == 0) {
                 changed.remove(&id);

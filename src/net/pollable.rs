@@ -20,6 +20,8 @@ use super::waits::{Call, Waits};
 /// It is [`Read`] and [`Write`] if what it wraps is, and [`wait_io`](Self::wait_io) serves for any
 /// other call. Regular files cannot be polled: use [`fs`](crate::fs) for those.
 ///
+/// What it wraps must keep the same descriptor open. After reconnecting, make a new `Pollable`.
+///
 /// ```
 /// # #[cfg(unix)] {
 /// use std::process::{Command, Stdio};

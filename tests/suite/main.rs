@@ -49,6 +49,8 @@ mod single_flight;
 mod sockets;
 mod sockets_like_std;
 mod soundness;
+#[cfg(target_os = "linux")]
+mod soundness_linux;
 #[cfg(feature = "tracing")]
 mod spans;
 mod stacks;

@@ -102,8 +102,8 @@ pub(super) unsafe fn call_handler(
 extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let Some(handlers) = HANDLERS.get() else { return };
     let Some((_, previous)) = handlers.previous.iter().find(|it| it.0 == signal) else { return };
-    if MEMORY_FAULTS.contains(&signal) {
-        // SAFETY: with `SA_SIGINFO` the kernel passes a valid `info`.
+    if MEMORY_FAULTS.contains(&signal) && !info.is_null() {
+        // SAFETY: `info` is the kernel's, or is passed on by a later handler.
         (handlers.hooks.inspect)(unsafe { (*info).si_addr() }.addr());
     }
     if matches!(previous.sa_sigaction, libc::SIG_DFL | libc::SIG_IGN) {

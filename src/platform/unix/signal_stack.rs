@@ -1,6 +1,7 @@
 //! The stack that signal handlers run on.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::{io, ptr};
 
 use super::memory::Mapping;
@@ -8,7 +9,7 @@ use super::memory::Mapping;
 /// A stack for this OS thread's signal handlers, which cannot run on one that has overflowed.
 pub(crate) struct SignalStack {
     previous: libc::stack_t,
-    memory: Mapping,
+    memory: ManuallyDrop<Mapping>,
 }
 
 impl SignalStack {
@@ -29,7 +30,7 @@ impl SignalStack {
             // macOS checks the size even of a stack that is being turned off.
             previous.ss_size = Self::SIZE;
         }
-        Ok(Self { previous, memory })
+        Ok(Self { previous, memory: ManuallyDrop::new(memory) })
     }
 }
 
@@ -37,12 +38,18 @@ impl Drop for SignalStack {
     fn drop(&mut self) {
         let mut current = self.previous;
         // SAFETY: this value is not `Send`. std takes any signal stack away before it frees its own,
-        // so while ours is still in place the previous one is still mapped.
+        // so while ours is still in place the previous one is still mapped. The memory is unmapped
+        // only if no handler is running on it, and is not used again.
         unsafe {
             libc::sigaltstack(ptr::null(), &raw mut current);
             if current.ss_sp.addr() == self.memory.start() + Self::GUARD {
+                // A handler that calls `exit` destroys the thread's thread-locals on this stack.
+                if current.ss_flags & libc::SS_ONSTACK != 0 {
+                    return;
+                }
                 libc::sigaltstack(&raw const self.previous, ptr::null_mut());
             }
+            ManuallyDrop::drop(&mut self.memory);
         }
     }
 }
