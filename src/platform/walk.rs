@@ -49,6 +49,7 @@ pub(crate) fn walk_stack<F: FnMut(Frame) -> bool>(mut visit: F) {
         visit: *mut c_void,
     ) -> c_int {
         // SAFETY: the unwinder passes its current frame, and the `F` that it was given below.
+        // libgcc faults on a register that no frame has saved, but it saves this one as it begins.
         let is_wanted = unsafe {
             let fp = FP.map_or(0, |register| _Unwind_GetGR(frame, register));
             (*visit.cast::<F>())(Frame { pc: _Unwind_GetIP(frame), sp: _Unwind_GetCFA(frame), fp })

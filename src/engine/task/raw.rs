@@ -106,6 +106,7 @@ pub(crate) struct Header {
     joiner: UnsafeCell<Option<Waker>>,
 }
 
+/// Each function must be given the header that this table was taken from.
 struct Vtable {
     run: unsafe fn(NonNull<Header>, Start) -> Option<Payload>,
     is_cancelled: unsafe fn(NonNull<Header>) -> bool,
@@ -347,6 +348,9 @@ impl Runnable {
         (runnable, RawJoinHandle { task, output, _owns: PhantomData })
     }
 
+    /// # Safety
+    ///
+    /// The caller upholds invariant 3, and makes a handle if and only if `state` counts one.
     #[inline(always)]
     unsafe fn allocate<S, F, T>(
         origin: Origin,

@@ -39,6 +39,10 @@ fn bounds(stack: &DefaultStack) -> Bounds {
 
 impl Bounds {
     /// Calls `switch`. Stacks that are in use are not trimmed here, so there is nothing to save.
+    ///
+    /// # Safety
+    ///
+    /// Nothing is required here. It is `unsafe` to match its Unix twin.
     #[inline(always)]
     pub(crate) unsafe fn switch_away<R>(self, _: usize, switch: impl FnOnce() -> R) -> R {
         switch()
