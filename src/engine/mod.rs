@@ -42,6 +42,7 @@ mod models;
 #[cfg(all(test, not(loomlet_loom)))]
 mod tests;
 
+pub(crate) use alloc::boxed::CachedBox;
 pub(crate) use alloc::{any_box::AnyBox, arc::CachedArc};
 pub(crate) use carrier::local::carrier_index;
 pub use config::{InvalidSetting, TracePinned};

@@ -2,18 +2,35 @@
 
 use std::fmt;
 
-use crate::engine::{Context, ScopedJoinHandle};
+use crate::engine::{CachedBox, Context, ScopedJoinHandle};
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::checkpoint_shielded;
 use crate::unhandled::Unread;
 
-pub(super) type Outcome<T, E> = Result<T, Failure<E>>;
+/// The failure is boxed, so that a small outcome passes in registers.
+pub(super) type Outcome<T, E> = Result<T, CachedBox<Failure<E>>>;
 
 /// Why a subtask gave no value.
 pub(super) struct Failure<E> {
     pub(super) cancelled: Cancelled,
-    /// Its own error, unless that became the scope's result.
-    pub(super) error: Option<Box<Unread<E>>>,
+    pub(super) error: OwnError<E>,
+}
+
+impl<E> Failure<E> {
+    #[cold]
+    pub(super) fn without_error(cancelled: Cancelled) -> CachedBox<Self> {
+        CachedBox::new(Self { cancelled, error: OwnError::None })
+    }
+}
+
+/// What is left of the error that a subtask returned.
+pub(super) enum OwnError<E> {
+    /// It returned none, or its error became the scope's result.
+    None,
+    /// It came after a cancel, so nobody has to read it.
+    AfterCancel(E),
+    /// It is reported unless somebody reads it.
+    Kept(Box<Unread<E>>),
 }
 
 /// A scope in which subtasks queue at the limit.
@@ -81,7 +98,7 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
     #[inline]
     #[doc(alias = "get")]
     pub fn join(self) -> Result<T, Cancelled> {
-        self.finish().map_err(|failure| failure.cancelled)
+        self.finish().map_err(|failure| failure.into_inner().cancelled)
     }
 
     /// Like [`join`](Self::join), but it gives the subtask's own error, also one that came after a
@@ -97,8 +114,11 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
     where
         E: From<Cancelled>,
     {
-        self.finish()
-            .map_err(|failure| failure.error.map_or_else(|| failure.cancelled.into(), Unread::read))
+        self.finish().map_err(CachedBox::into_inner).map_err(|failure| match failure.error {
+            OwnError::None => failure.cancelled.into(),
+            OwnError::AfterCancel(error) => error,
+            OwnError::Kept(error) => error.read(),
+        })
     }
 
     /// Cancels this subtask alone. An error that it returns from now on fails nothing.
@@ -122,7 +142,7 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
 
     #[inline]
     fn finish(self) -> Outcome<T, E> {
-        let without_error = |cancelled| Failure { cancelled, error: None };
+        let without_error = Failure::without_error;
         let mut thread =
             self.thread.inspect_err(|_| checkpoint_shielded()).map_err(without_error)?;
         if let Some(queue) = self.queue {

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::limit::Limit;
-use super::subtask::{Failure, Outcome, Queue, Subtask, SubtaskState};
-use crate::engine::{self, Context, Moment, ScopedJoinHandle, Site, Start};
+use super::subtask::{Failure, Outcome, OwnError, Queue, Subtask, SubtaskState};
+use crate::engine::{self, CachedBox, Context, Moment, ScopedJoinHandle, Site, Start};
 use crate::error::{CancelReason, Cancelled, Error, catch};
-use crate::lowlevel::{Bindings, checkpoint_shielded};
+use crate::lowlevel::checkpoint_shielded;
 use crate::shim::Ordering::{Acquire, Release};
 use crate::shim::{AtomicBool, SpinLock};
 use crate::timeout;
@@ -179,10 +179,9 @@ pub(super) fn fork<'scope, T: Send + 'scope, E: Send, X: Sync>(
         }
         limit => limit.as_deref(),
     };
-    let bindings = Bindings::current();
     let (subtask, thread) = scope.prepare(site, move |start: Start| {
         let _permit = Permit(scope);
-        bindings.run(|| run_subtask(scope, start, f))
+        run_subtask(scope, start, f)
     });
     let admitted = match queue {
         Some(limit) => limit.admit_or_queue(thread.handle.task().id, subtask),
@@ -206,18 +205,15 @@ pub(super) fn fork_then<'scope, S: Send + 'scope, T, E: Send>(
     f: impl FnOnce(&S) -> Result<T, E> + Send + 'scope,
     then: impl FnOnce(&S, Result<T, Cancelled>) + Send + 'scope,
 ) -> ScopedJoinHandle<'scope, ()> {
-    let bindings = Bindings::current();
     let job = move |start: Start| {
-        bindings.run(|| {
-            let result = match catch(|| run_subtask(scope, start, || f(&shared))) {
-                Ok(outcome) => outcome.map_err(|failure| failure.cancelled),
-                Err(panic) => {
-                    scope.record_panic(panic);
-                    Err(CancelReason::SiblingFailed.into())
-                }
-            };
-            then(&shared, result);
-        });
+        let result = match catch(|| run_subtask(scope, start, || f(&shared))) {
+            Ok(outcome) => outcome.map_err(|failure| failure.into_inner().cancelled),
+            Err(panic) => {
+                scope.record_panic(panic);
+                Err(CancelReason::SiblingFailed.into())
+            }
+        };
+        then(&shared, result);
     };
     let (subtask, handle) = scope.prepare(site, job);
     scope.start(subtask);
@@ -277,28 +273,31 @@ fn note_cut_short<E, X>(scope: &RawScope<'_, '_, E, X>, cancelled: Cancelled) {
 }
 
 #[cold]
-fn failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> Failure<E> {
+fn failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> CachedBox<Failure<E>> {
     let site = Context::with(|context| context.task().site()).expect("subtasks have a site");
     let sibling_failed = CancelReason::SiblingFailed.into();
-    let (state, cancelled, error, describe) = match (cancellation(scope), &scope.state.on_error) {
-        (Some(cancelled), _) => (SubtaskState::Cancelled, cancelled, Some(error), None),
+    let (state, cancelled, error) = match (cancellation(scope), &scope.state.on_error) {
+        (Some(cancelled), _) => (SubtaskState::Cancelled, cancelled, OwnError::AfterCancel(error)),
         (None, OnError::FailScope) => {
-            (SubtaskState::Failed, sibling_failed, fail(scope, error, site), None)
+            let later = fail(scope, error, site).map_or(OwnError::None, OwnError::AfterCancel);
+            (SubtaskState::Failed, sibling_failed, later)
         }
         (None, OnError::Keep(describe)) => {
-            (SubtaskState::Failed, sibling_failed, Some(error), Some(*describe))
+            let kept = OwnError::Kept(Unread::new(error, site, Some(*describe)));
+            (SubtaskState::Failed, sibling_failed, kept)
         }
     };
     state.record();
-    Failure { cancelled, error: error.map(|error| Unread::new(error, site, describe)) }
+    CachedBox::new(Failure { cancelled, error })
 }
 
 #[cold]
-fn skipped<E, X>(scope: &RawScope<'_, '_, E, X>, cancelled: Cancelled) -> Failure<E> {
+fn skipped<E, X>(scope: &RawScope<'_, '_, E, X>, cancelled: Cancelled) -> CachedBox<Failure<E>> {
     if cancelled.reason() == CancelReason::NoStack {
-        return Failure { cancelled, ..failed(scope, (scope.state.from_cancelled)(cancelled)) };
+        let failure = failed(scope, (scope.state.from_cancelled)(cancelled)).into_inner();
+        return CachedBox::new(Failure { cancelled, ..failure });
     }
     cancellation(scope);
     SubtaskState::Skipped.record();
-    Failure { cancelled, error: None }
+    Failure::without_error(cancelled)
 }

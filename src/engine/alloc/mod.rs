@@ -3,3 +3,4 @@
 pub(crate) mod any_box;
 pub(crate) mod arc;
 pub(crate) mod block_cache;
+pub(crate) mod boxed;

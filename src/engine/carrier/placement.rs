@@ -64,14 +64,14 @@ impl Carrier {
         if !profile.waits() || task.origin.sibling_key == Origin::NO_SIBLINGS {
             return Some(task);
         }
-        // A long backlog lasts until thieves have come, and they move threads more cheaply.
-        if self.remote.local_len() >= MANY {
-            if self.remote.raise_offer(Offer::Behind) {
-                self.runtime.wake_idle_carrier();
-            }
-            return Some(task);
+        // Thieves move threads in bulk, which is cheaper than taking turns for each.
+        let is_bulk = self.remote.local_len() >= MANY;
+        if is_bulk && self.remote.raise_offer(Offer::Behind) {
+            self.runtime.wake_idle_carrier();
         }
-        let target = if profile.cost() >= WORTH_A_WAKE_UP {
+        let target = if is_bulk && profile.gain_of_moving().is_zero() {
+            return Some(task);
+        } else if !is_bulk && profile.cost() >= WORTH_A_WAKE_UP {
             self.after_last_sibling(&task)
         } else if self.remote.live() > FEW as u64 && task.is_one_of(FEW) {
             self.emptier_carrier()
@@ -117,8 +117,11 @@ impl Carrier {
     fn emptier_carrier(&self) -> &Remote {
         let other = self.available_from(self.last_compared.get() + 1);
         self.last_compared.set(other.index);
-        let theirs = other.load.live.get() + other.assigned.len() as u64;
-        if self.remote.live() > theirs + theirs / 8 + FEW as u64 { other } else { &self.remote }
+        let is_clearly_fewer = |theirs| theirs + theirs / 8 + (FEW as u64) < self.remote.live();
+        // Its backlog changes all the time, so reading that is a cache miss, and comes last.
+        let live = other.load.live.get();
+        let is_emptier = is_clearly_fewer(live) && is_clearly_fewer(live + other.backlog() as u64);
+        if is_emptier { other } else { &self.remote }
     }
 
     /// The first carrier from `index` on, wrapping around, that would start a thread soon; or else

@@ -6,6 +6,7 @@
 //! the caller does with a handle can skip that wait, and a suspended stack is never freed.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::panic::{Location, resume_unwind};
 use std::ptr::NonNull;
@@ -34,6 +35,8 @@ pub(crate) struct RawScope<'scope, 'env: 'scope, S: 'env> {
     pub(crate) state: &'scope S,
     scope: &'scope ScopeData,
     runtime: &'scope RuntimeState,
+    /// The bindings that the scope was opened in.
+    bindings: &'scope Bindings,
     /// Both are invariant, so that neither can be stretched or shrunk.
     _lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -79,7 +82,9 @@ impl<'env, S: 'env> RawScope<'_, 'env, S> {
                     scope.body.attach(Some(owner.region()), owner.key, deadline);
                     scope.members.attach(Some(&scope.body), WakeKey::NOBODY, Moment::NEVER);
                 }
-                let raw = RawScope { state, scope: &scope, runtime, _lifetimes: PhantomData };
+                let bindings = owner.bindings();
+                let raw =
+                    RawScope { state, scope: &scope, runtime, bindings, _lifetimes: PhantomData };
                 let result = owner.run_in(
                     &scope.body,
                     false,
@@ -136,10 +141,10 @@ impl RuntimeHandle {
     /// Runs `f` on a thread of this runtime, in the caller's region and bindings, and waits for it.
     #[track_caller]
     pub(crate) fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
-        let (site, bindings, mut result) = (Location::caller(), Bindings::current(), None);
+        let (site, mut result) = (Location::caller(), None);
         let job = |start: Start| match start {
             Err(cancelled) if cancelled.reason() == CancelReason::NoStack => panic!("{cancelled}"),
-            _ => result = Some(bindings.run(f)),
+            _ => result = Some(f()),
         };
         RawScope::run_on(&self.0, &(), None, Moment::NEVER, |raw| {
             raw.start(raw.prepare(site, job).0)
@@ -149,7 +154,8 @@ impl RuntimeHandle {
 }
 
 impl<'scope, S> RawScope<'scope, '_, S> {
-    /// Makes a member. The scope does not end before it has been started, or dropped, and has run.
+    /// Makes a member, which runs in the caller's bindings. The scope does not end before it has
+    /// been started, or dropped, and has run.
     #[inline(always)]
     pub(crate) fn prepare<T: Send + 'scope>(
         &self,
@@ -165,13 +171,19 @@ impl<'scope, S> RawScope<'scope, '_, S> {
                     .extras(maker, self.scope.name.clone()),
             )
         });
-        self.scope.add_member(self.runtime.config.parallelism);
+        self.scope.add_member(self.is_owner(), self.runtime.config.parallelism);
         let origin = Origin {
             site: Some(site),
             sibling_key: self.scope.id,
             scope: Some(NonNull::from(self.scope)),
             extras,
         };
+        // The scope's own bindings outlive every member, and so need no reference count.
+        let bindings = Bindings::with_current(|it| match std::ptr::eq(it, self.bindings) {
+            true => Cow::Borrowed(self.bindings),
+            false => Cow::Owned(it.clone()),
+        });
+        let job = move |start| bindings.run(|| job(start));
         // SAFETY: it is counted in, so `run` waits for it within `'scope`, which binds the handle too.
         let (task, handle) = unsafe { Runnable::borrowing(origin, job) };
         (Unstarted(Some(task)), ScopedJoinHandle { handle, _scope: PhantomData })

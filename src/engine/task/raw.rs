@@ -362,6 +362,8 @@ impl Runnable {
         F: FnOnce(S, Start) -> T + Send,
         T: Send,
     {
+        // Nothing below unwinds. Saying so lets the compiler keep the job in registers.
+        let job = ManuallyDrop::new(job);
         let task = block_cache::allocate::<Task<S, F, T>>();
         let id = id::next();
         let is_timed = id as u32 % SAMPLE_PERIOD == 1;
@@ -377,7 +379,7 @@ impl Runnable {
         };
         // SAFETY: the block is fresh, and fits.
         unsafe {
-            task.write(Task { header, stage: Stage { job: ManuallyDrop::new(job) } });
+            task.write(Task { header, stage: Stage { job } });
             let output = NonNull::new_unchecked(Task::<S, F, T>::stage(task.cast())).cast();
             (Self(ManuallyDrop::new(TaskRef(task.cast()))), output)
         }

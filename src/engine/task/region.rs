@@ -99,8 +99,10 @@ impl Region {
             return self.position.set(Position { parent: ptr::null(), deadline });
         };
         self.position.set(Position { parent, deadline: deadline.min(parent.deadline()) });
-        if parent.walk.get() < MAX_WALK {
-            self.walk.set(parent.walk.get() + 1);
+        // A check stops at a region that is linked or marked.
+        let from_parent = if parent.state.load(Relaxed) == 0 { parent.walk.get() } else { 0 };
+        if from_parent < MAX_WALK {
+            self.walk.set(from_parent + 1);
         } else {
             parent.link();
             self.walk.set(1);

@@ -33,7 +33,6 @@ pub(crate) struct ScopeData {
     pub(crate) body: Region,
     /// The region of its members, inside the body's.
     pub(crate) members: Region,
-    /// The members that have not ended, and [`AWAITED`].
     pub(crate) count: CachePadded<MemberCount>,
     /// In a large scope, regions between `members` and the members' own, about one for each carrier.
     /// Members that wait then link to a cache line that other carriers leave alone.
@@ -41,7 +40,17 @@ pub(crate) struct ScopeData {
     panic: SpinLock<Option<Payload>>,
 }
 
-pub(crate) struct MemberCount(AtomicUsize);
+/// The members that have not ended: the wrapping sum of two counts.
+///
+/// The owner makes most members, and counts those where it needs no locked instruction. It moves
+/// them to the shared count before it waits, so the last member to end then sees that it is the last.
+#[derive(Default)]
+pub(crate) struct MemberCount {
+    /// In units of [`ONE_MEMBER`], with [`AWAITED`].
+    shared: AtomicUsize,
+    /// In the same units. Only the owner writes it.
+    by_owner: std::sync::atomic::AtomicUsize,
+}
 
 impl ScopeData {
     #[inline]
@@ -53,7 +62,7 @@ impl ScopeData {
             lineage,
             body: Region::new(),
             members: Region::new(),
-            count: CachePadded::new(MemberCount(AtomicUsize::new(0))),
+            count: CachePadded::default(),
             shards: OnceLock::new(),
             panic: SpinLock::new(None),
         }
@@ -61,8 +70,9 @@ impl ScopeData {
 
     /// Counts a new member in. The scope must not move afterwards, and must be [disbanded](Self::disband).
     #[inline]
-    pub(crate) fn add_member(&self, carriers: usize) {
-        if self.count.count_in() == LARGE && carriers > 1 && self.shards.get().is_none() {
+    pub(crate) fn add_member(&self, is_owner: bool, carriers: usize) {
+        self.count.count_in(is_owner);
+        if self.count.get() > LARGE && carriers > 1 && self.shards.get().is_none() {
             self.add_shards(carriers.min(MAX_SHARDS));
         }
     }
@@ -117,33 +127,40 @@ impl ScopeData {
 }
 
 impl MemberCount {
-    /// Returns the count before.
     #[inline]
-    pub(crate) fn count_in(&self) -> usize {
-        self.0.fetch_add(ONE_MEMBER, Relaxed) / ONE_MEMBER
+    pub(crate) fn count_in(&self, is_owner: bool) {
+        if is_owner {
+            self.by_owner.store(self.by_owner.load(Relaxed).wrapping_add(ONE_MEMBER), Relaxed);
+        } else {
+            self.shared.fetch_add(ONE_MEMBER, Relaxed);
+        }
     }
 
     /// The members' last touch of their scope: the owner may free it at once, hence `owner` by value.
     #[inline]
     pub(crate) fn count_out(&self, members: usize, owner: WakeKey) {
-        if self.0.fetch_sub(members * ONE_MEMBER, AcqRel) == members * ONE_MEMBER + AWAITED {
+        if self.shared.fetch_sub(members * ONE_MEMBER, AcqRel) == members * ONE_MEMBER + AWAITED {
             owner.wake();
         }
     }
 
+    /// Exact for the owner, and an estimate for others.
     #[inline]
     pub(crate) fn get(&self) -> usize {
-        self.0.load(Relaxed) / ONE_MEMBER
+        self.shared.load(Acquire).wrapping_add(self.by_owner.load(Relaxed)) / ONE_MEMBER
     }
 
+    /// Only the owner may ask.
     #[inline]
     pub(crate) fn is_zero(&self) -> bool {
-        self.0.load(Acquire) < ONE_MEMBER
+        self.get() == 0
     }
 
     /// Like `is_zero`, but if it is not, the owner will be woken when it is.
     pub(crate) fn watch(&self) -> bool {
-        self.0.fetch_or(AWAITED, AcqRel) < ONE_MEMBER
+        let added = self.by_owner.load(Relaxed) | (!self.shared.load(Relaxed) & AWAITED);
+        self.by_owner.store(0, Relaxed);
+        self.shared.fetch_add(added, AcqRel).wrapping_add(added) < ONE_MEMBER
     }
 }
 

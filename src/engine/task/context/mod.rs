@@ -218,6 +218,13 @@ impl Context {
         unsafe { self.regions.get().innermost.as_ref() }
     }
 
+    /// Callers do not keep these past the call that they are in.
+    #[inline]
+    pub(crate) fn bindings(&self) -> &Bindings {
+        // SAFETY: invariant 2: the call that set the bindings encloses the caller.
+        unsafe { self.bindings.get().as_ref() }
+    }
+
     #[inline]
     pub(crate) fn anchor(&self) -> &Region {
         // SAFETY: invariant 2.
@@ -363,8 +370,7 @@ impl Bindings {
 
     #[inline]
     pub(crate) fn with_current<R>(f: impl FnOnce(&Self) -> R) -> R {
-        // SAFETY: invariant 2: the call that set the bindings encloses this one.
-        Context::with(|context| f(unsafe { context.bindings.get().as_ref() }))
+        Context::with(|context| f(context.bindings()))
     }
 
     /// Runs `f` with exactly these bindings, in place of the thread's own.
