@@ -14,6 +14,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use super::ending::Ending;
 use crate::time;
 
 /// When a [`Downstream`](crate::Downstream) stops calling a service that keeps failing.
@@ -95,6 +96,9 @@ impl CircuitBreaker {
 
     /// Sets how many probes must succeed to close the circuit. They may run at the same time.
     ///
+    /// A request that fans out may cancel its probes when its other calls are refused. Each time
+    /// that this leaves no probe running, twice as many are let through, until such a request fits.
+    ///
     /// # Panics
     ///
     /// If that is zero.
@@ -152,16 +156,50 @@ enum Phase {
     Open {
         since: Instant,
     },
-    /// `vacant` more probes may start, and the last one started at `since`.
+    /// The last probe started at `since`.
     HalfOpen {
         since: Instant,
-        vacant: u32,
+        round: Round,
         successes: u32,
     },
 }
 
 impl Phase {
     const CLOSED: Self = Self::Closed { window: VecDeque::new(), failures: 0 };
+}
+
+/// The probes that a half-open circuit lets through together.
+///
+/// A request that makes several calls at once may cancel its probes because its other calls were
+/// refused. If their slots went to the next such request, no probe would ever end. So those slots
+/// stay empty, and a round that ends without a verdict is followed by one of twice the size.
+struct Round {
+    size: u32,
+    /// How many more probes may start.
+    vacant: u32,
+    running: usize,
+    has_refused: bool,
+}
+
+impl Round {
+    fn new(size: u32) -> Self {
+        Self { size, vacant: size, running: 0, has_refused: false }
+    }
+
+    fn start_probe(&mut self) {
+        self.vacant = self.vacant.saturating_sub(1);
+        self.running += 1;
+    }
+
+    fn end_probe(&mut self, ending: Ending) {
+        self.running -= 1;
+        if ending == Ending::CallerTimedOut || (ending == Ending::Abandoned && !self.has_refused) {
+            self.vacant = self.size.min(self.vacant.saturating_add(1));
+        }
+        if self.vacant == 0 && self.running == 0 {
+            *self = Self::new(self.size.saturating_mul(2));
+        }
+    }
 }
 
 impl Circuit {
@@ -182,7 +220,9 @@ impl Circuit {
     #[inline]
     pub(super) fn refuses_after(&self, delay: Duration) -> bool {
         match self.phase {
-            Phase::Closed { .. } | Phase::HalfOpen { vacant: 1.., .. } => false,
+            Phase::Closed { .. } | Phase::HalfOpen { round: Round { vacant: 1.., .. }, .. } => {
+                false
+            }
             Phase::Open { since } | Phase::HalfOpen { since, .. } => {
                 (time::now() - since).saturating_add(delay) < self.settings.open_for
             }
@@ -195,29 +235,28 @@ impl Circuit {
         if self.refuses_after(Duration::ZERO) {
             return None;
         }
-        let probes = self.settings.probes;
-        match &mut self.phase {
-            Phase::Closed { .. } => {}
-            Phase::Open { .. } => {
-                self.enter(Phase::HalfOpen { since: time::now(), vacant: probes - 1, successes: 0 })
-            }
-            Phase::HalfOpen { since, vacant, .. } => {
-                (*since, *vacant) = (time::now(), vacant.saturating_sub(1));
-            }
+        if let Phase::Open { since } = self.phase {
+            let round = Round::new(self.settings.probes);
+            self.enter(Phase::HalfOpen { since, round, successes: 0 });
+        }
+        if let Phase::HalfOpen { since, round, .. } = &mut self.phase {
+            *since = time::now();
+            round.start_probe();
         }
         Some(self.epoch)
     }
 
-    /// Notes how an attempt ended. `has_failed` is `None` for one that does not count.
+    /// Notes how an attempt ended.
     #[inline]
-    pub(super) fn record(&mut self, epoch: Epoch, has_failed: Option<bool>) {
+    pub(super) fn record(&mut self, epoch: Epoch, ending: Ending) {
         if epoch != self.epoch {
             return;
         }
         let CircuitBreaker { failure_ratio, window: size, min_attempts, probes, .. } =
             self.settings;
-        match (&mut self.phase, has_failed) {
-            (Phase::Closed { window, failures }, Some(has_failed)) => {
+        let has_failed = matches!(ending, Ending::Failed | Ending::TimedOut);
+        match &mut self.phase {
+            Phase::Closed { window, failures } if has_failed || ending == Ending::Answered => {
                 if window.len() == size as usize {
                     *failures -= u32::from(window.pop_front() == Some(true));
                 }
@@ -231,15 +270,22 @@ impl Circuit {
                     self.enter(Phase::Open { since: time::now() });
                 }
             }
-            (Phase::HalfOpen { .. }, Some(true)) => self.enter(Phase::Open { since: time::now() }),
-            (Phase::HalfOpen { successes, .. }, Some(false)) => {
-                *successes += 1;
+            Phase::HalfOpen { .. } if has_failed => self.enter(Phase::Open { since: time::now() }),
+            Phase::HalfOpen { round, successes, .. } => {
+                round.end_probe(ending);
+                *successes += u32::from(ending == Ending::Answered);
                 if *successes == probes {
                     self.enter(Phase::CLOSED);
                 }
             }
-            (Phase::HalfOpen { vacant, .. }, None) => *vacant = probes.min(*vacant + 1),
-            (Phase::Closed { .. }, None) | (Phase::Open { .. }, _) => {}
+            Phase::Closed { .. } | Phase::Open { .. } => {}
+        }
+    }
+
+    /// Notes that a caller is told of a refusal.
+    pub(super) fn record_refusal(&mut self) {
+        if let Phase::HalfOpen { round, .. } = &mut self.phase {
+            round.has_refused = true;
         }
     }
 

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::ending::Ending;
 use super::gate::{Admission, Gate, Refusal};
-use super::state::{AttemptKind, Ending};
+use super::state::AttemptKind;
 use crate::cancel::{CancelToken, check_cancelled, timeout};
 use crate::error::{Cancelled, Rejection};
 use crate::lowlevel::checkpoint;

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::breaker::{CircuitState, Epoch};
 use super::config::Config;
+use super::ending::Ending;
 use super::metrics::DownstreamMetrics;
-use super::state::{AttemptKind, Ending, Start, State};
+use super::state::{AttemptKind, Start, State};
 use crate::cancel::check_cancelled;
 use crate::error::{Cancelled, Rejection};
 use crate::lowlevel::{Offer, Resource, WaitKind, WaitList};

@@ -10,6 +10,7 @@ mod budget;
 mod builder;
 mod call;
 mod config;
+mod ending;
 mod gate;
 mod latencies;
 mod metrics;

@@ -6,6 +6,7 @@ use super::adaptive::AdaptiveLimit;
 use super::breaker::{Circuit, CircuitState, Epoch};
 use super::budget::Budget;
 use super::config::Config;
+use super::ending::Ending;
 use super::latencies::{self, Latencies};
 use super::metrics::DownstreamMetrics;
 use crate::error::Rejection;
@@ -20,19 +21,6 @@ pub(super) enum AttemptKind {
     First,
     Retry,
     Hedge,
-}
-
-/// How an attempt ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ending {
-    /// With a value, or an error that is not transient.
-    Answered,
-    Failed,
-    TimedOut,
-    /// Its caller's deadline passed.
-    CallerTimedOut,
-    /// Its caller was cancelled in another way, another attempt won, or it panicked.
-    Abandoned,
 }
 
 /// An attempt that has started.
@@ -143,7 +131,10 @@ impl State {
     pub(super) fn refuse(&mut self, kind: AttemptKind, rejection: Option<Rejection>) {
         self.metrics.calls += u64::from(kind == AttemptKind::First);
         match rejection {
-            Some(Rejection::CircuitOpen { .. }) => self.metrics.rejected_circuit_open += 1,
+            Some(Rejection::CircuitOpen { .. }) => {
+                self.metrics.rejected_circuit_open += 1;
+                self.circuit.iter_mut().for_each(Circuit::record_refusal);
+            }
             Some(Rejection::QueueFull { .. }) => self.metrics.rejected_queue_full += 1,
             Some(_) => self.metrics.rejected_deadline += 1,
             None => {}
@@ -169,16 +160,16 @@ impl State {
     /// Ends an attempt and releases its permit. Gives the circuit's new state, if that changed.
     #[inline]
     pub(super) fn end(&mut self, epoch: Epoch, ending: Ending) -> Option<CircuitState> {
-        let (counter, has_failed) = match ending {
-            Ending::Answered => (&mut self.metrics.successes, Some(false)),
-            Ending::Failed | Ending::TimedOut => (&mut self.metrics.failures, Some(true)),
-            Ending::CallerTimedOut | Ending::Abandoned => (&mut self.metrics.cancelled, None),
+        let counter = match ending {
+            Ending::Answered => &mut self.metrics.successes,
+            Ending::Failed | Ending::TimedOut => &mut self.metrics.failures,
+            Ending::CallerTimedOut | Ending::Abandoned => &mut self.metrics.cancelled,
         };
         *counter += 1;
         self.metrics.timeouts += u64::from(ending == Ending::TimedOut);
         self.metrics.in_flight -= 1;
         self.release_permit();
-        self.circuit.as_mut()?.record(epoch, has_failed);
+        self.circuit.as_mut()?.record(epoch, ending);
         self.note_circuit_change()
     }
 

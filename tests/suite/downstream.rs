@@ -373,6 +373,37 @@ fn a_probe_that_is_cancelled_panics_or_hangs_does_not_keep_the_circuit_from_clos
 }
 
 #[test]
+fn a_circuit_closes_although_each_request_makes_more_calls_than_it_has_probes() {
+    simulated(|| {
+        for width in [2, 3, 5, 64] {
+            let orders = with_small_breaker().build();
+            open_circuit(&orders);
+            sleep(10 * SECOND).unwrap();
+            orders.call(|| Reply::Ok(0)).unwrap();
+            let request =
+                || map_concurrent(0..width, 64, |n| orders.call(|| after(MILLI, Ok(n)))).is_ok();
+            assert!((0..7).any(|_| request()), "no request of {width} calls got through");
+            assert_eq!(orders.metrics().circuit, CircuitState::Closed);
+        }
+    });
+}
+
+#[test]
+fn requests_that_fan_out_send_few_probes_to_a_service_that_hangs() {
+    simulated(|| {
+        let orders = with_small_breaker().build();
+        open_circuit(&orders);
+        sleep(10 * SECOND).unwrap();
+        let before = orders.metrics().attempts;
+        together(0..50, |n| {
+            sleep(n * MILLI)?;
+            timeout(SECOND, || map_concurrent(0..5, 5, |_| orders.call(|| after(HOUR, Ok(0)))))
+        });
+        assert_eq!(orders.metrics().attempts - before, 2 + 4 + 8);
+    });
+}
+
+#[test]
 fn an_open_circuit_refuses_the_queue_stops_retries_and_ignores_older_attempts() {
     simulated(|| {
         let queueing = with_small_breaker().max_concurrency(1).build();
