@@ -43,7 +43,8 @@ impl<'scope, E: From<Cancelled> + Send> Scope<'scope, '_, E> {
     /// # Cancellation
     ///
     /// If the consumer or the scope's subtasks are cancelled, the iterator gives one `Err` and ends,
-    /// so that a cancel is not mistaken for the end of the input.
+    /// so that a cancel is not mistaken for the end of the input. It stays ended even if only
+    /// a [`timeout`](crate::timeout) around one `next` has passed.
     ///
     /// # Panics
     ///
@@ -105,13 +106,15 @@ impl<T> Iterator for Pipeline<'_, T> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        match self.0.as_ref()?.take() {
+        let stage = self.0.as_ref()?;
+        match stage.take() {
             Ok(Some(result)) => Some(result),
             Ok(None) => {
                 self.0 = None;
                 None
             }
             Err(cancelled) => {
+                stage.note_cut_short();
                 self.stop();
                 Some(Err(cancelled))
             }

@@ -35,6 +35,9 @@ pub(super) trait Source<T>: Send + Sync {
 
     /// Cancels the input and the calls in progress.
     fn stop(&self);
+
+    /// Tells the scope that a cancel has kept the consumer from the remaining results.
+    fn note_cut_short(&self);
 }
 
 struct Stage<'scope, 'env, I, F, T, E> {
@@ -202,5 +205,9 @@ where
 
     fn stop(&self) {
         self.subtasks.cancel();
+    }
+
+    fn note_cut_short(&self) {
+        self.scope.note_unfinished_work();
     }
 }

@@ -77,6 +77,12 @@ impl<'scope, 'env, E> Scope<'scope, 'env, E> {
         supervisor::fork_then(&self.0, site, shared, f, then)
     }
 
+    /// Notes that work was left undone. If a deadline or an outer cancel has reached the scope, it
+    /// then fails as it does for a skipped subtask.
+    pub(crate) fn note_unfinished_work(&self) {
+        supervisor::note_if_cancelled(&self.0);
+    }
+
     /// Waits until every subtask forked so far has ended. The body may fork again afterwards.
     ///
     /// # Cancellation

@@ -257,6 +257,11 @@ pub(super) fn cancellation<E, X>(scope: &RawScope<'_, '_, E, X>) -> Option<Cance
     if Context::with(|context| context.task().cancel_requested()) {
         return Some(CancelReason::Requested.into());
     }
+    note_if_cancelled(scope)
+}
+
+/// Notes that work was left undone, if the subtasks are cancelled, and gives the reason.
+pub(super) fn note_if_cancelled<E, X>(scope: &RawScope<'_, '_, E, X>) -> Option<Cancelled> {
     scope.members_region().check().err().inspect(|cancelled| note_cut_short(scope, *cancelled))
 }
 

@@ -272,3 +272,19 @@ fn an_item_that_blocks_its_carrier_does_not_stop_the_input() {
         assert_eq!(last.unwrap(), Some(0));
     }
 }
+
+#[test]
+fn a_scope_whose_deadline_cuts_a_pipeline_short_fails_even_if_the_body_ignores_that() {
+    simulated(|| {
+        for seconds in [0, 2] {
+            let outcome = timeout(5 * SECOND, || {
+                scope(|s| {
+                    let results = s.map_ordered([seconds; 100], 1, after_seconds);
+                    results.for_each(|_| _ = shield(|| sleep(SECOND)));
+                    Ok(())
+                })
+            });
+            assert_eq!(outcome, Err(CancelReason::Deadline.into()));
+        }
+    });
+}
