@@ -459,3 +459,16 @@ fn a_runtime_leaves_no_thread_or_descriptor_behind() {
         });
     });
 }
+
+#[test]
+fn a_task_can_take_a_dump() {
+    hosted(|| {
+        let waiter = loomlet::thread::Builder::new().name("awaits the dump").spawn(|| {
+            let runtime = loomlet::RuntimeHandle::current();
+            try_block_on(tokio::spawn(async move { runtime.dump().to_string() }))
+        })?;
+        let dump = waiter.join()??;
+        assert!(dump.contains("awaits the dump"), "{dump}");
+        Ok(())
+    });
+}

@@ -113,7 +113,9 @@ fn await_answers(requests: &[&Request]) {
         if clock::is_simulated() {
             _ = yield_now();
         } else {
-            park_shielded(WaitKind::Sleep.wait().until(Moment::after(Duration::from_millis(1))));
+            // An `async` admin handler is a tokio task, where an ordinary wait would panic.
+            let wait = WaitKind::Sleep.wait().never_panicking();
+            park_shielded(wait.until(Moment::after(Duration::from_millis(1))));
         }
         let count = requests.iter().map(|request| request.answer_count()).sum();
         if std::mem::replace(&mut answered, count) != count {
