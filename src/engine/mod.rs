@@ -53,6 +53,8 @@ pub(crate) use diagnostics::{dump_all, dump_one};
 pub use observe::pin_event::{HoldCause, PinEvent};
 pub(crate) use observe::status::Site;
 pub use observe::status::WaitKind;
+#[cfg(feature = "web")]
+pub(crate) use observe::tokio_worker::is_held_up as holds_up_tokio_worker;
 pub(crate) use observe::violation;
 pub use observe::wait_times::WaitTimes;
 pub(crate) use scheduler::io_driver;

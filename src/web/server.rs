@@ -28,8 +28,8 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 ///
 /// With [`start_tokio`](crate::RuntimeBuilder::start_tokio), connections are spread over the carriers
 /// and served from them. That is the fast way. Otherwise they are served by the current tokio runtime,
-/// or by one that this call starts. An idle connection has no virtual thread. Handlers can extract
-/// `ConnectInfo<SocketAddr>`.
+/// or by one that this call starts if there is none or the call blocks one of its workers. An idle
+/// connection has no virtual thread. Handlers can extract `ConnectInfo<SocketAddr>`.
 ///
 /// # Errors
 ///
@@ -158,7 +158,10 @@ fn tokios_of(runtime: &RuntimeHandle) -> io::Result<(Vec<Handle>, Option<Owned>)
         handles.rotate_left(own);
         return Ok((handles, None));
     }
-    if let Ok(current) = runtime.0.enter_async_runtime(0, Handle::try_current) {
+    // A task that calls `serve` blocks its worker, which may be the only one that its runtime has.
+    if !engine::holds_up_tokio_worker()
+        && let Ok(current) = runtime.0.enter_async_runtime(0, Handle::try_current)
+    {
         return Ok((vec![current], None));
     }
     let own = Owned::new(tokio::runtime::Builder::new_multi_thread().enable_all().build()?);

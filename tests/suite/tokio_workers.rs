@@ -42,3 +42,28 @@ fn a_wait_that_leaves_the_workers_free_is_not_reported() {
     });
     assert_eq!(reports.unwrap_or_default(), [""; 0]);
 }
+
+#[cfg(feature = "web")]
+#[test]
+fn a_server_that_blocks_the_only_worker_still_answers_and_stops() {
+    use std::io::{Read, Write};
+
+    use loomlet::{CancelToken, net, spawn, web};
+
+    without_hanging(|| {
+        let listener = net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut socket = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let stop = CancelToken::new();
+        let done = stop.clone();
+        let client = spawn(move || {
+            let mut status = [0; 12];
+            socket.write_all(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").unwrap();
+            socket.read_exact(&mut status).unwrap();
+            done.cancel();
+            status
+        });
+        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        tokio.block_on(async { stop.run(|| web::serve(listener, axum::Router::new())) }).unwrap();
+        assert_eq!(&client.join().unwrap(), b"HTTP/1.1 404");
+    });
+}
