@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::shared::Shared;
-use crate::engine::{ExecutorTag, RuntimeHandle};
+use crate::engine::{self, ExecutorTag, RuntimeHandle};
 use crate::error::is_unwinding;
 use crate::sync::Semaphore;
 use crate::{Runtime, thread};
@@ -60,6 +60,9 @@ impl ExecutorBuilder {
     }
 
     /// Runs the tasks on this runtime. The default is that of the thread which builds the executor.
+    ///
+    /// An executor that a [simulation](crate::testing::simulate) builds, as it may for a `static`,
+    /// runs the tasks of each other simulation in that one. It also works after its own has ended.
     pub fn runtime(self, runtime: &Runtime) -> Self {
         Self { runtime: Some(runtime.handle().0.clone()), ..self }
     }
@@ -67,6 +70,7 @@ impl ExecutorBuilder {
     #[track_caller]
     pub(super) fn shared(self, cap: usize) -> Arc<Shared> {
         Arc::new(Shared {
+            follows_caller: self.runtime.is_none() && engine::is_simulated(),
             runtime: match self.runtime {
                 Some(runtime) => runtime,
                 None => RuntimeHandle::current(),

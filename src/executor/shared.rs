@@ -1,5 +1,6 @@
 //! What an executor shares with its threads: admitting a task, starting it, and counting its end.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::in_flight::InFlight;
@@ -15,6 +16,8 @@ use crate::thread;
 #[derive(Debug)]
 pub(super) struct Shared {
     pub(super) runtime: RuntimeHandle,
+    /// Whether `runtime` is only the simulation that happened to build it, which it may outlive.
+    pub(super) follows_caller: bool,
     /// Where it was built.
     pub(super) site: Site,
     /// Whether a destructor built it during a panic, which then must not cancel its tasks.
@@ -58,9 +61,19 @@ impl Cancellable for Admission {
 }
 
 impl Shared {
+    /// The runtime for the caller's tasks.
+    #[inline]
+    fn runtime(&self) -> Cow<'_, RuntimeHandle> {
+        if self.follows_caller && (engine::is_simulated() || self.runtime.0.is_closing()) {
+            Cow::Owned(RuntimeHandle::current())
+        } else {
+            Cow::Borrowed(&self.runtime)
+        }
+    }
+
     #[inline]
     fn admit(self: &Arc<Self>, site: Site) -> Result<(Admission, SpawnOptions), Error> {
-        let is_stopped = self.is_stopped.load(Relaxed) || self.runtime.0.is_closing();
+        let is_stopped = self.is_stopped.load(Relaxed) || self.runtime().0.is_closing();
         let is_own = self.tag.holds_current();
         let admitted = self.in_flight.enter(|count| {
             if is_stopped || count.is_drained() || (count.is_closed && !is_own) {
@@ -124,7 +137,7 @@ impl Shared {
                 task().map_err(Error::new)
             })
         });
-        thread.start_on(&self.runtime);
+        thread.start_on(&self.runtime());
         Ok(future)
     }
 
@@ -137,7 +150,7 @@ impl Shared {
     /// Names the executor and its running tasks, for the report of a drop that waits long.
     pub(super) fn describe_tasks(&self) -> String {
         let id = self.tag.sibling_key();
-        let mut dump = engine::dump_one(&self.runtime.0);
+        let mut dump = engine::dump_one(&self.runtime().0);
         dump.threads.retain(|thread| thread.scope == Some(id));
         format!(
             "the executor {:?}, which was built at {}; tasks that have not ended: {}. Call \
@@ -169,7 +182,7 @@ impl StageExecutor for Shared {
             }
             drop(admission);
         });
-        thread.start_on(&self.runtime);
+        thread.start_on(&self.runtime());
     }
 
     fn token(&self) -> Option<CancelToken> {

@@ -90,3 +90,15 @@ fn explore_names_a_seed_that_repeats_the_failure() {
     let seed = message.split(' ').nth(1).unwrap().parse().unwrap();
     assert_eq!(panic_message(|| simulate(seed, racy)), "read before write");
 }
+
+#[test]
+fn an_executor_in_a_static_outlives_the_simulation_that_built_it() {
+    static JOBS: std::sync::LazyLock<loomlet::VirtualThreadPerTaskExecutor> =
+        std::sync::LazyLock::new(loomlet::VirtualThreadPerTaskExecutor::new);
+    simulated(|| {
+        let start = time::now();
+        JOBS.submit(|| Ok(sleep(HOUR)?)).join().unwrap();
+        assert_eq!(time::now() - start, HOUR);
+    });
+    assert_eq!(JOBS.submit(|| Ok(7)).join().unwrap(), 7);
+}
