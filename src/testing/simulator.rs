@@ -16,6 +16,9 @@ use crate::lowlevel::{WaitKind, park_shielded, waker};
 /// than timed, so a stop in a debugger does not use up the limit.
 const LOOKS: u32 = 20;
 
+const LEFT_RUNNING: &str = "its closure has ended, but a thread has not, although it was cancelled. \
+                            A loop must end when a wait fails, as with `sleep(..)?`. Meanwhile, ";
+
 /// [`simulate`](super::simulate) and [`explore`](super::explore), with settings.
 ///
 /// The limits turn a test that would never end into a panic with a thread dump. Raise one if a test
@@ -118,9 +121,10 @@ impl Simulator {
             Ok(threads) => threads.into_iter().for_each(|thread| drop(thread.join())),
             Err(cause) => {
                 let dump = dump_one(&handle.0);
+                let hint = if handle.0.is_closing() { LEFT_RUNNING } else { "" };
                 handle.0.close();
                 simulation.resume();
-                panic!("the simulation with seed {seed} is stuck: {cause}\n{dump}");
+                panic!("the simulation with seed {seed} is stuck: {hint}{cause}\n{dump}");
             }
         }
         let (result, violation) = result.take().expect("every thread has ended");

@@ -199,3 +199,19 @@ fn a_static_rate_limiter_carries_no_time_between_simulations_or_into_real_time()
     assert!(LIMITER.try_acquire() && !LIMITER.try_acquire());
     simulate(1, three_calls);
 }
+
+#[test]
+fn a_background_loop_that_ignores_its_cancel_is_named_as_the_cause() {
+    static STOP: AtomicBool = AtomicBool::new(false);
+    let message = stuck(Simulator::new().max_switches(1000), || {
+        spawn(|| {
+            while !STOP.load(SeqCst) {
+                _ = sleep(HOUR);
+                _ = loomlet::yield_now();
+            }
+        });
+        settle();
+    });
+    STOP.store(true, SeqCst);
+    assert!(message.contains("A loop must end when a wait fails"), "{message}");
+}
