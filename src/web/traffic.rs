@@ -1,16 +1,21 @@
 //! Telling whether a connection is answering, receiving a head or idle, and limiting the last two.
+//!
+//! hyper notices that a client has left by reading from it. It stops reading while it holds bytes
+//! that nobody wants yet, such as a pipelined request or an unread body. For that time, a timer has
+//! the socket checked for a hang-up.
 
 use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::Version;
 use hyper::body::{Frame, SizeHint};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
@@ -18,6 +23,7 @@ use super::server::Server;
 use crate::engine::Moment;
 
 const SMALL_WRITE: usize = 1024;
+const HANG_UP_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 /// What has passed over one connection.
 #[derive(Default)]
@@ -30,6 +36,10 @@ pub(super) struct Traffic {
     is_http2: AtomicBool,
     /// Whether a response is waiting for the client to read.
     is_write_blocked: AtomicBool,
+    /// Whether the current poll of the connection has left a read waiting.
+    is_reading: AtomicBool,
+    /// Whether the next flush is to check for a hang-up. hyper flushes in every poll.
+    is_hang_up_check_due: AtomicBool,
     /// Whether an HTTP/1.0 response is unfinished. Closing the connection would mark its end.
     is_cut: AtomicBool,
 }
@@ -107,6 +117,13 @@ impl WatchedStream {
         self.traffic.is_write_blocked.store(written.is_pending(), Relaxed);
         written
     }
+
+    /// Whether the client has closed its side, even if bytes from it are still unread.
+    #[cold]
+    fn has_hung_up(&self, context: &mut Context<'_>) -> bool {
+        let readiness = pin!(self.stream.ready(Interest::READABLE)).poll(context);
+        matches!(readiness, Poll::Ready(Ok(ready)) if ready.is_read_closed())
+    }
 }
 
 impl AsyncRead for WatchedStream {
@@ -115,7 +132,9 @@ impl AsyncRead for WatchedStream {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        self.traffic.is_reading.store(read.is_pending(), Relaxed);
+        ready!(read)?;
         if !self.traffic.is_answering() && !self.traffic.is_http2.load(Relaxed) {
             self.traffic.has_partial_head.store(true, Relaxed);
         }
@@ -153,6 +172,12 @@ impl AsyncWrite for WatchedStream {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.traffic.is_hang_up_check_due.load(Relaxed) {
+            self.traffic.is_hang_up_check_due.store(false, Relaxed);
+            if self.traffic.is_answering() && self.has_hung_up(context) {
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            }
+        }
         Pin::new(&mut self.stream).poll_flush(context)
     }
 
@@ -167,19 +192,21 @@ impl Drop for WatchedStream {
     /// Resets the connection if that is the only way to show the client that its body was cut.
     fn drop(&mut self) {
         if self.traffic.is_cut.load(Relaxed) {
-            _ = socket2::SockRef::from(&self.stream).set_linger(Some(std::time::Duration::ZERO));
+            _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
         }
     }
 }
 
-/// What a connection that is not answering waits for, after how many requests.
+/// What a connection waits for, after how many requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Awaited {
     RestOfHead(u32),
     NextRequest(u32),
+    /// It is answering, and hyper would not notice if the client left.
+    HangUpCheck(u32),
 }
 
-/// Ends a connection that waits too long for a request.
+/// Ends a connection that waits too long for a request, and times the checks for a hang-up.
 ///
 /// The deadline moves with each request, but the timer is moved only when it fires or must fire sooner.
 pub(super) struct IdleTimer<'a> {
@@ -201,11 +228,16 @@ impl<'a> IdleTimer<'a> {
         settings: &Server,
         context: &mut Context<'_>,
     ) -> Poll<()> {
-        if traffic.is_answering() {
+        let (is_answering, is_reading) = (traffic.is_answering(), traffic.is_reading.load(Relaxed));
+        traffic.is_reading.store(false, Relaxed);
+        if is_answering
+            && (is_reading || settings.allows_half_close || traffic.is_http2.load(Relaxed))
+        {
             self.awaited = None;
             return Poll::Pending;
         }
         let (awaited, limit) = match traffic.begun.load(Relaxed) {
+            count if is_answering => (Awaited::HangUpCheck(count), HANG_UP_CHECK_PERIOD),
             count if count == 0 || traffic.has_partial_head.load(Relaxed) => {
                 (Awaited::RestOfHead(count), settings.header_timeout)
             }
@@ -216,7 +248,13 @@ impl<'a> IdleTimer<'a> {
             *self.awaited.insert(known.unwrap_or_else(|| (awaited, Moment::after(limit))));
         while self.set_for.is_none_or(|set_for| deadline < set_for) || self.sleep.is_elapsed() {
             if deadline.has_passed() {
-                return Poll::Ready(());
+                if !is_answering {
+                    return Poll::Ready(());
+                }
+                self.awaited = None;
+                traffic.is_hang_up_check_due.store(true, Relaxed);
+                context.waker().wake_by_ref();
+                break;
             }
             self.sleep.set(tokio::time::sleep(deadline.since(Moment::now())));
             self.set_for = Some(deadline);

@@ -64,3 +64,5 @@ mod ticker;
 mod tokio_workers;
 mod virtual_clock;
 mod wait_lists;
+#[cfg(feature = "web")]
+mod web_hang_ups;
