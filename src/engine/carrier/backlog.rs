@@ -63,6 +63,8 @@ impl<T: Sibling> Backlog<T> {
     pub(crate) fn push_back(&mut self, thread: T) {
         self.len += 1;
         let last = match self.others.back_mut() {
+            // `roots` would follow the tree to the back, and so wait for two of its turns.
+            None if self.roots.is_empty() && !self.tree.current.is_empty() => None,
             None => Some(&mut self.roots),
             Some(Batch::Roots(roots)) => Some(roots),
             Some(Batch::Tree(_)) => None,
