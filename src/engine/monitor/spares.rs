@@ -76,3 +76,52 @@ fn has_room(runtime: &RuntimeState) -> bool {
     let not_held = taken().filter(|remote| remote.held.load().is_none()).count();
     not_held < runtime.config.max_pool_size && taken().count() < runtime.config.max_carriers
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::Condition::{Blocked, Computing, Working};
+    use super::*;
+    use crate::engine::carrier::local::Carrier;
+    use crate::engine::tests::fixture::{empty_task, with_carriers};
+
+    /// How many are on duty after a look that finds the first ones `stuck`, and the rest working.
+    fn on_duty_after(carriers: &[Carrier], stuck: &[Condition]) -> usize {
+        let conditions = stuck.iter().copied().chain(std::iter::repeat(Working));
+        let seen: Vec<_> = carriers.iter().map(|it| &it.remote).zip(conditions).collect();
+        adjust(&carriers[0].runtime, &seen);
+        carriers.iter().filter(|it| it.remote.is_on_duty()).count()
+    }
+
+    fn add_backlog(carriers: &[Carrier]) {
+        (0..100).for_each(|_| carriers[0].runtime.injected.push(empty_task()));
+    }
+
+    #[test]
+    fn spares_go_off_duty_after_a_stall_even_if_one_carrier_stays_blocked() {
+        with_carriers::<12>(2, |carriers| {
+            add_backlog(carriers);
+            assert_eq!(on_duty_after(carriers, &[Blocked]), 4);
+            assert_eq!(on_duty_after(carriers, &[]), 2);
+        });
+    }
+
+    #[test]
+    fn spares_double_while_threads_wait_to_start_and_all_carriers_block() {
+        with_carriers::<12>(2, |carriers| {
+            assert_eq!(on_duty_after(carriers, &[]), 2);
+            assert_eq!(on_duty_after(carriers, &[Blocked; 2]), 2);
+            add_backlog(carriers);
+            assert_eq!(on_duty_after(carriers, &[Blocked; 2]), 4);
+            assert_eq!(on_duty_after(carriers, &[Blocked; 4]), 8);
+        });
+    }
+
+    #[test]
+    fn carriers_that_compute_get_a_spare_only_if_all_do_and_only_up_to_twice_the_cores() {
+        with_carriers::<12>(2, |carriers| {
+            add_backlog(carriers);
+            let on_duty = [0, 1, 2, 3, 4].map(|it| on_duty_after(carriers, &vec![Computing; it]));
+            assert_eq!(on_duty, [2, 2, 3, 4, 4]);
+        });
+    }
+}

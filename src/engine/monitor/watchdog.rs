@@ -142,3 +142,61 @@ impl Watchdog {
         }
     }
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+    use crate::engine::carrier::local::Carrier;
+    use crate::engine::tests::fixture::{MICRO, MILLI, empty_task, sample, with_carriers};
+
+    /// Has `carrier` start a thread, and gives a function that takes the watchdog's next look at it.
+    fn watch(carrier: &Carrier) -> impl FnMut() -> Condition {
+        let mut watchdog = Watchdog {
+            runtime: carrier.runtime.clone(),
+            observations: vec![Observation::default()],
+            reporter: PinReporter::default(),
+        };
+        carrier.publish(Some(0));
+        move || watchdog.examine(&carrier.remote, MILLI)
+    }
+
+    #[test]
+    fn a_long_computation_offers_its_backlog_then_is_stuck_and_then_may_get_a_spare() {
+        with_carriers(1, |[carrier]| {
+            sample(carrier, 32, MICRO / 2, false);
+            carrier.push(empty_task());
+            let (mut look, remote) = (watch(carrier), &carrier.remote);
+            let mut signs = |_| {
+                let is_computing = look() == Condition::Computing;
+                [remote.offer() == Offer::Behind, remote.is_stuck(), is_computing]
+            };
+            let signs: Vec<_> = (0..100).map(&mut signs).collect();
+            let first_millis = [0, 1, 2].map(|sign| signs.iter().position(|it| it[sign]));
+            assert_eq!(first_millis, [Some(1), Some(10), Some(50)]);
+        });
+    }
+
+    #[test]
+    fn a_carrier_that_switches_threads_is_never_stuck_but_is_asked_for_maintenance() {
+        with_carriers(1, |[carrier]| {
+            let mut look = watch(carrier);
+            for tick in 0..100 {
+                carrier.tick.set(tick / 5);
+                carrier.publish(Some(0));
+                assert!(look() == Condition::Working && !carrier.remote.is_stuck());
+                assert!(carrier.remote.progress.is_maintenance_due.swap(false, Relaxed));
+            }
+        });
+    }
+
+    #[test]
+    fn a_carrier_that_was_marked_as_it_fell_asleep_loses_the_mark() {
+        with_carriers(1, |[carrier]| {
+            let mut look = watch(carrier);
+            carrier.publish(None);
+            carrier.remote.load.is_stuck.store(true, Relaxed);
+            look();
+            assert!(!carrier.remote.is_stuck());
+        });
+    }
+}

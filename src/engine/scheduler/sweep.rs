@@ -88,3 +88,40 @@ fn sweep_shared(queue: &Injector<Runnable>, hurry: impl Fn(Runnable)) {
         if task.is_cancelled() { hurry(task) } else { queue.push(task) }
     }
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+    use crate::engine::tests::fixture::{MICRO, advance, empty_task, with_carriers};
+    use crate::error::CancelReason;
+
+    #[test]
+    fn slow_sweeps_keep_to_their_share_of_the_time() {
+        with_carriers(1, |[_]| {
+            let (mut next, mut sweeps) = (Moment::default(), 0);
+            for _ in 0..10_000 {
+                advance(10 * MICRO);
+                paced(&mut next, Moment::now(), || {
+                    sweeps += 1;
+                    advance(100 * MICRO);
+                });
+            }
+            assert!((25..=35).contains(&sweeps), "{sweeps} sweeps");
+        });
+    }
+
+    #[test]
+    fn a_shared_queue_keeps_its_order_though_another_carrier_takes_from_it() {
+        let queue = Injector::new();
+        for index in 0..8 {
+            let task = empty_task();
+            if index == 2 {
+                task.region.cancel(CancelReason::Requested);
+            }
+            queue.push(task);
+        }
+        sweep_shared(&queue, |_cancelled| drop(take(&queue)));
+        let ids: Vec<_> = std::iter::from_fn(|| take(&queue)).map(|task| task.id).collect();
+        assert!(ids.len() == 6 && ids.is_sorted(), "{ids:?}");
+    }
+}

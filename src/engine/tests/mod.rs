@@ -2,3 +2,7 @@
 
 mod backlog;
 mod callbacks;
+pub(crate) mod fixture;
+mod maintenance;
+mod placement;
+mod stealing;

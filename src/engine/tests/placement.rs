@@ -1,0 +1,105 @@
+//! Which carrier a thread starts on.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::fixture::{MICRO, MILLI, empty_task, sample, with_carriers};
+use crate::engine::carrier::local::Carrier;
+use crate::engine::carrier::remote::{Offer, Remote};
+use crate::engine::carrier::runtime_state::take;
+use crate::engine::carrier::time_share::Source;
+use crate::engine::spawn::options::SpawnOptions;
+use crate::engine::task::raw::Runnable;
+use crate::engine::tuning::{FEW, MANY};
+
+/// Makes `task` on the first carrier, and gives the index of the one that is to start it.
+fn place(carriers: &[Carrier], task: Runnable) -> usize {
+    carriers[0].push(task);
+    match carriers[0].take_unstarted(Source::Local) {
+        Some(_) => 0,
+        None => carriers.iter().position(|it| take(&it.remote.assigned).is_some()).unwrap(),
+    }
+}
+
+fn place_siblings<const COUNT: usize>(carriers: &[Carrier]) -> [usize; COUNT] {
+    [(); COUNT].map(|()| place(carriers, empty_task()))
+}
+
+#[test]
+fn siblings_that_wait_go_to_each_carrier_in_turn_if_they_are_unknown_or_costly() {
+    with_carriers::<3>(3, |carriers| {
+        assert_eq!(place_siblings(carriers), [0, 1, 2]);
+        sample(&carriers[0], 32, 150 * MICRO, true);
+        assert_eq!(place_siblings(carriers), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn every_second_sibling_does_not_land_on_one_carrier() {
+    with_carriers::<2>(2, |carriers| {
+        let is_spread = |key| {
+            let options = SpawnOptions { sibling_key: Some(key), ..SpawnOptions::new() };
+            let sibling = || options.clone().detached(|_| ()).0.take().unwrap();
+            let places: Vec<_> = (0..4 * FEW).map(|_| place(carriers, sibling())).collect();
+            places.into_iter().step_by(2).sum::<usize>() == FEW
+        };
+        // A set's count is lost if its two entries collide, which depends on addresses.
+        assert!([1, u64::MAX / 3, u64::MAX / 5, u64::MAX / 17].into_iter().any(is_spread));
+    });
+}
+
+#[test]
+fn a_carrier_is_passed_over_only_while_it_is_stuck_overloaded_or_off_duty() {
+    let troubles: [fn(&Remote, bool); 3] = [
+        |remote, is_on| remote.load.is_stuck.store(is_on, Relaxed),
+        |remote, is_on| remote.set_overloaded(is_on),
+        |remote, is_on| remote.set_on_duty(!is_on),
+    ];
+    for set_trouble in troubles {
+        with_carriers::<3>(3, move |carriers| {
+            set_trouble(&carriers[1].remote, true);
+            assert_eq!(place_siblings(carriers), [0, 2, 0, 2]);
+            set_trouble(&carriers[1].remote, false);
+            assert_eq!(place_siblings(carriers), [0, 1, 2]);
+        });
+    }
+}
+
+#[test]
+fn threads_that_never_wait_are_left_to_thieves() {
+    with_carriers::<2>(2, |carriers| {
+        sample(&carriers[0], 32, MILLI, false);
+        assert_eq!(place_siblings(carriers), [0; 4]);
+    });
+}
+
+#[test]
+fn cheap_threads_that_wait_stay_together_until_their_carrier_is_clearly_fuller() {
+    with_carriers::<2>(2, |carriers| {
+        sample(&carriers[0], 32, 10 * MICRO, true);
+        assert_eq!(place_siblings(carriers), [0; 4]);
+        carriers[0].remote.progress.started.set(100);
+        assert!(place_siblings::<2>(carriers).contains(&1));
+        carriers[1].remote.load.live.set(90);
+        assert_eq!(place_siblings(carriers), [0; 4]);
+    });
+}
+
+#[test]
+fn one_thread_that_lost_its_core_does_not_make_its_kind_costly() {
+    with_carriers::<2>(2, |carriers| {
+        sample(&carriers[0], 32, 10 * MICRO, true);
+        sample(&carriers[0], 1, 10 * MILLI, true);
+        assert_eq!(place_siblings(carriers), [0; 4]);
+        sample(&carriers[0], 1, 10 * MILLI, true);
+        assert_eq!(place_siblings(carriers), [0, 1]);
+    });
+}
+
+#[test]
+fn a_long_backlog_is_offered_to_thieves_instead() {
+    with_carriers::<2>(2, |carriers| {
+        (0..MANY).for_each(|_| carriers[0].push(empty_task()));
+        assert_eq!(place_siblings(carriers), [0; 4]);
+        assert_eq!(carriers[0].remote.offer(), Offer::Behind);
+    });
+}

@@ -1,0 +1,51 @@
+//! When a carrier may take another's unstarted threads.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::fixture::{MICRO, empty_task, sample, with_carriers};
+use crate::engine::carrier::remote::{Offer, Remote};
+
+#[test]
+fn threads_are_offered_once_moving_them_saves_more_than_a_wake_up_costs() {
+    for (cost, waits, threads_before_offer) in [
+        (MICRO / 2, false, None),
+        (12 * MICRO, false, Some(9)),
+        (20 * MICRO, true, None),
+        (55 * MICRO, true, Some(3)),
+    ] {
+        with_carriers(2, move |[owner, thief]| {
+            sample(owner, 32, cost, waits);
+            let push_and_steal = |_| {
+                owner.push(empty_task());
+                thief.steal(Offer::Surplus)
+            };
+            assert_eq!((0..1000).position(push_and_steal), threads_before_offer, "{cost:?}");
+        });
+    }
+}
+
+#[test]
+fn a_busy_carrier_steals_only_from_one_that_is_behind() {
+    with_carriers(2, |[owner, thief]| {
+        owner.push(empty_task());
+        assert_eq!(owner.remote.offer(), Offer::Surplus);
+        assert!(!thief.steal(Offer::Behind));
+        owner.remote.raise_offer(Offer::Behind);
+        assert!(thief.steal(Offer::Behind));
+        assert_eq!((owner.remote.offer(), thief.remote.local_len()), (Offer::None, 1));
+    });
+}
+
+#[test]
+fn an_assigned_thread_is_stolen_only_from_a_carrier_that_is_stuck_or_has_left() {
+    let troubles: [fn(&Remote); 2] =
+        [|it| it.load.is_stuck.store(true, Relaxed), |it| it.os_thread.store(0, Relaxed)];
+    for trouble in troubles {
+        with_carriers(2, move |[owner, thief]| {
+            owner.remote.assign(empty_task());
+            assert!(!thief.steal(Offer::Surplus));
+            trouble(&owner.remote);
+            assert!(owner.runtime.has_work_for_idle() && thief.steal(Offer::Stuck));
+        });
+    }
+}
