@@ -36,6 +36,7 @@ mod per_thread;
 mod pipelines;
 mod policies;
 mod pool;
+mod promises;
 mod runtimes;
 mod scoped_values;
 mod scopes;
