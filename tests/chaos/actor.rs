@@ -1,5 +1,6 @@
 //! One thread's part of a random program.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -11,9 +12,14 @@ use loomlet::{Cancelled, Error, check_cancelled, sleep, timeout, yield_now};
 
 use crate::ledger::Token;
 use crate::sharing::World;
-use crate::{futures, sharing, sockets, structure};
+use crate::{futures, services, sharing, sockets, structure, timing};
 
 pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// Those of the operations that were done on this OS thread.
+    pub static OPERATIONS_HERE: Cell<u64> = const { Cell::new(0) };
+}
 
 const STEPS: usize = 6;
 const DEPTH: u32 = 4;
@@ -32,6 +38,12 @@ const LEAVES: &[Operation] = &[
     sharing::channels,
     sockets::echo,
     structure::rescue,
+    structure::rescue_by_hook,
+    services::pool,
+    services::single_flight,
+    services::downstream,
+    timing::ticker,
+    timing::held_pauses,
 ];
 
 const BRANCHES: &[Operation] = &[
@@ -40,6 +52,8 @@ const BRANCHES: &[Operation] = &[
     structure::await_all,
     structure::race,
     structure::fan_out,
+    structure::pipeline,
+    structure::hooked,
     structure::region,
     structure::thread,
     structure::offload,
@@ -103,6 +117,7 @@ impl Actor {
 
     pub fn count(&self) {
         OPERATIONS.fetch_add(1, Relaxed);
+        OPERATIONS_HERE.set(OPERATIONS_HERE.get() + 1);
     }
 
     pub fn one_in(&mut self, times: u32) -> bool {

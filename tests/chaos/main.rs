@@ -7,10 +7,13 @@
 mod actor;
 mod futures;
 mod ledger;
+mod promises;
 mod resources;
+mod services;
 mod sharing;
 mod sockets;
 mod structure;
+mod timing;
 
 use std::io::Write;
 use std::sync::atomic::AtomicU64;
@@ -26,8 +29,10 @@ use resources::Usage;
 use sharing::World;
 
 const CARRIERS: [usize; 3] = [1, 2, 8];
-/// A round takes milliseconds. One that takes this long has hung.
+/// A round takes milliseconds. It has hung if it does no operation for this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// It has also hung if it goes on for this many times as long, whatever it does.
+const MAX_EXTENSIONS: usize = 5;
 
 /// The seed of the round in progress. The next round's is one more.
 static SEED: AtomicU64 = AtomicU64::new(0);
@@ -60,13 +65,18 @@ fn random_programs_keep_every_promise() {
     ));
 }
 
-/// Runs a few programs at once, on a new runtime and on OS threads, and then checks the books.
+/// Runs a few programs at once, on a new runtime and on OS threads, and then checks what is left.
 fn round(seed: u64) {
     let mut rng = Rng::with_seed(seed);
     let carriers = CARRIERS[(seed % 3) as usize];
-    let runtime = builder(carriers).max_pool_size(carriers + rng.usize(..3)).build().unwrap();
-    let world = Arc::new(World::new(rng.choice([0, 1, 4, 16]).unwrap()));
+    let max_carriers = carriers + rng.usize(..3);
+    let runtime = builder(carriers).max_pool_size(max_carriers).build().unwrap();
+    let world = Arc::new(World::new(&mut rng));
     let closes_early = !world.is_calm() && rng.u8(..4) == 0;
+    // With more busy carriers than cores, the OS would decide who runs.
+    let load = (carriers <= 2 && rng.u8(..16) == 0).then(|| promises::Load::start(&runtime));
+    let stall = (max_carriers > 1 && rng.u8(..4) == 0)
+        .then(|| promises::stall_on_a_child(&runtime, rng.bool()));
     let mut program = || {
         let actor = Actor::new(&world, rng.u64(..));
         move || actor.perform()
@@ -77,8 +87,14 @@ fn round(seed: u64) {
     if closes_early {
         thread::sleep(Duration::from_micros(rng.u64(..5000)));
     } else {
-        for thread in on_carriers {
+        for thread in on_carriers.into_iter().chain(stall) {
             thread.join().unwrap();
+        }
+        drop(load);
+        match rng.u8(..16) {
+            0 if carriers <= 2 => promises::cancel_behind_a_backlog(&runtime, max_carriers),
+            1..5 => promises::spread_workers(&runtime),
+            _ => {}
         }
     }
     // Detached work should end by itself, and not only because its runtime does.
@@ -97,10 +113,20 @@ fn builder(carriers: usize) -> RuntimeBuilder {
 }
 
 fn watch(beats: &mpsc::Receiver<()>) {
-    let silence = std::iter::repeat_with(|| beats.recv_timeout(PATIENCE)).find_map(Result::err);
-    if silence == Some(mpsc::RecvTimeoutError::Timeout) {
-        let (live, dump) = (ledger::live(), loomlet::diagnostics::dump());
-        fail(&format!("a hang or a leak, with {live} values not dropped\n{dump}"));
+    let mut extensions = 0;
+    loop {
+        let before = OPERATIONS.load(Relaxed);
+        match beats.recv_timeout(PATIENCE) {
+            Ok(()) => extensions = 0,
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            Err(_) if OPERATIONS.load(Relaxed) > before && extensions < MAX_EXTENSIONS => {
+                extensions += 1;
+            }
+            Err(_) => {
+                let (live, dump) = (ledger::live(), loomlet::diagnostics::dump());
+                fail(&format!("a hang or a leak, with {live} values not dropped\n{dump}"));
+            }
+        }
     }
 }
 

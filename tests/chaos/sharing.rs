@@ -3,18 +3,21 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use fastrand::Rng;
 use loomlet::channel::{self, Receiver, RecvError, Select, SendError, Sender};
 use loomlet::sync::{Condvar, Mutex, RwLock, Semaphore};
-use loomlet::{Cancelled, blocking, scope};
+use loomlet::{Cancelled, blocking, scope, timeout};
 
 use crate::actor::{Actor, Outcome, contain};
 use crate::ledger::Token;
+use crate::services::Services;
 
 const PERMITS: usize = 4;
 
 /// What all the programs of one round contend for.
 pub struct World {
     pub fault_percent: u8,
+    pub services: Services,
     permits: Semaphore,
     permits_held: AtomicUsize,
     counter: Mutex<u64>,
@@ -24,9 +27,11 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(fault_percent: u8) -> Self {
+    pub fn new(rng: &mut Rng) -> Self {
+        let fault_percent = rng.choice([0, 1, 4, 16]).unwrap();
         Self {
             fault_percent,
+            services: Services::new(rng, fault_percent),
             permits: Semaphore::new(PERMITS),
             permits_held: AtomicUsize::new(0),
             counter: Mutex::new(0),
@@ -43,6 +48,7 @@ impl World {
         assert_eq!((self.permits.available_permits(), self.permits.queue_length()), (PERMITS, 0));
         assert_eq!(self.counter.try_lock().as_deref(), Some(&self.increments.into_inner()));
         assert!(self.twins.try_write().is_some(), "a lock was left held");
+        self.services.assert_at_rest();
     }
 }
 
@@ -170,6 +176,15 @@ fn produce(actor: &mut Actor, to: &[Sender<Token>; 2], balance: &AtomicU64) -> O
 
 fn consume(actor: &mut Actor, from: &[Receiver<Token>; 2], balance: &AtomicU64) -> Outcome<()> {
     let note = |item: Token| balance.fetch_sub(item.mark(), Relaxed);
+    if actor.one_in(3) {
+        let (max, linger) = (actor.rng.usize(1..5), actor.moment());
+        // Waiting for ever on one channel could leave the producers waiting on the other.
+        let patience = actor.moment();
+        if let Ok(batch) = timeout(patience, || from[0].recv_batch(max, linger)) {
+            assert!((1..=max).contains(&batch.len()), "a batch of {} for {max}", batch.len());
+            batch.into_iter().for_each(|item| _ = note(item));
+        }
+    }
     let either = || Select::new().recv(&from[0], Result::ok).recv(&from[1], Result::ok).wait();
     while actor.insist(either)?.map(note).is_some() {
         actor.pause()?;

@@ -8,8 +8,8 @@ use loomlet::continuation::Step;
 use loomlet::sync::{CountDownLatch, Semaphore};
 use loomlet::{
     AwaitAll, CancelToken, Continuation, Error, ScopedValue, ShutdownOnFailure, ShutdownOnSuccess,
-    StructuredTaskScope, VCompletableFuture, block_on, blocking, channel, map_concurrent, scope,
-    shield, sleep, spawn, timeout,
+    StructuredTaskScope, VCompletableFuture, block_on, blocking, channel, check_cancelled,
+    map_concurrent, on_cancel, scope, shield, sleep, spawn, timeout,
 };
 
 use crate::actor::{Actor, Outcome};
@@ -124,6 +124,57 @@ pub fn fan_out(actor: &mut Actor) -> Outcome<()> {
     })?;
     assert!(results.iter().map(|(index, _)| *index).eq(0..count), "results are out of order");
     Ok(())
+}
+
+/// Takes a pipeline's results, in order or as they come, and perhaps stops halfway.
+pub fn pipeline(actor: &mut Actor) -> Outcome<()> {
+    let frame = Frame::default();
+    let jobs: Vec<_> = actor.brood().into_iter().map(|child| frame.job(child)).collect();
+    let (count, limit, is_ordered) = (jobs.len(), actor.rng.usize(1..6), actor.rng.bool());
+    let wanted = if actor.one_in(4) { actor.rng.usize(..count) } else { usize::MAX };
+    scope(|s| {
+        let jobs = jobs.into_iter().enumerate();
+        let results = match is_ordered {
+            true => s.map_ordered(jobs, limit, |(index, job)| job().map(|it| (index, it))),
+            false => s.map_unordered(jobs, limit, |(index, job)| job().map(|it| (index, it))),
+        };
+        let mut seen = Vec::new();
+        for result in results.take(wanted) {
+            let (index, _) = result?;
+            assert!(!seen.contains(&index), "a result came twice");
+            assert!(!is_ordered || index == seen.len(), "results are out of order");
+            seen.push(index);
+            actor.pause()?;
+        }
+        assert_eq!(seen.len(), wanted.min(count), "a pipeline ended too soon");
+        Ok(())
+    })
+}
+
+/// A cancel hook runs only after a cancel, and is gone when its call returns.
+pub fn hooked(actor: &mut Actor) -> Outcome<()> {
+    let (frame, runs) = (Frame::default(), &AtomicUsize::new(0));
+    let (borrower, mut helper, child) = (frame.lend(), actor.child(), actor.child());
+    let hook = move || {
+        runs.fetch_add(1, Relaxed);
+        _ = helper.pause();
+        drop(borrower);
+    };
+    let outcome = on_cancel(hook, || child.run());
+    assert!(runs.load(Relaxed) == 0 || check_cancelled().is_err(), "a hook ran with no cancel");
+    outcome.map(drop)
+}
+
+/// Waits where no cancel can reach, so that only a cancel hook can end the wait.
+pub fn rescue_by_hook(actor: &mut Actor) -> Outcome<()> {
+    let latch = CountDownLatch::new(1);
+    let wait = || on_cancel(|| latch.count_down(), || shield(|| latch.wait()));
+    if actor.one_in(2) {
+        return Ok(timeout(actor.moment(), wait)?);
+    }
+    let token = CancelToken::new();
+    cancel_soon(actor, token.clone());
+    Ok(token.run(wait)?)
 }
 
 pub fn region(actor: &mut Actor) -> Outcome<()> {
