@@ -4,6 +4,7 @@
 use std::convert::identity;
 use std::hint::black_box;
 use std::sync::Arc;
+use std::time::Duration;
 
 use loomlet::channel::{Select, bounded};
 use loomlet::{Error, scope};
@@ -13,6 +14,7 @@ use tokio::task::JoinSet;
 use crate::harness::{Bench, CALLERS, SIZES};
 
 const CAPACITY: usize = 128;
+const BATCH: usize = 64;
 const SIDE: usize = 8;
 
 /// Defines a case for tokio's channel and for loomlet's async calls, which differ only in names.
@@ -57,6 +59,7 @@ pub fn run(bench: &Bench) {
     bench.compare_awaited("channel, one pair", &SIZES, pair_awaited, pair_on_tokio);
     bench.compare("channel, ping-pong", &CALLERS, &SIZES, ping_pong, ping_pong_on_tokio);
     bench.compare_awaited("channel, ping-pong", &SIZES, ping_pong_awaited, ping_pong_on_tokio);
+    bench.compare("channel, in batches", &CALLERS, &SIZES, batches, batches_on_tokio);
     bench.compare("channel, 8 to 8", &CALLERS, &SIZES, many, many_on_tokio);
     bench.compare("select, four busy channels", &CALLERS, &SIZES, select, select_on_tokio);
 }
@@ -68,6 +71,34 @@ fn pair(size: usize) {
         (0..size).try_for_each(|_| Ok(_ = black_box(receiver.recv()?)))
     })
     .unwrap();
+}
+
+/// `recv_many` cannot linger, so neither side does.
+fn batches(size: usize) {
+    let (sender, receiver) = bounded(CAPACITY);
+    scope(|s| -> Result<(), Error> {
+        s.fork(|| (0..size).try_for_each(|item| Ok(sender.send(item)?)));
+        let mut left = size;
+        while left > 0 {
+            left -= black_box(receiver.recv_batch(BATCH, Duration::ZERO)?).len();
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+async fn batches_on_tokio(size: usize) {
+    let (sender, mut receiver) = mpsc::channel(CAPACITY);
+    let producer = tokio::spawn(async move {
+        for item in 0..size {
+            sender.send(item).await.unwrap();
+        }
+    });
+    let mut left = size;
+    while left > 0 {
+        left -= receiver.recv_many(black_box(&mut Vec::new()), BATCH).await;
+    }
+    producer.await.unwrap();
 }
 
 fn ping_pong(size: usize) {

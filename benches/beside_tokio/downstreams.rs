@@ -1,13 +1,16 @@
-//! `Pool` beside deadpool, and `Downstream` beside a tower stack with the same policies.
+//! `Pool` beside deadpool, `SingleFlight` beside a map of tokio's `OnceCell`s, and `Downstream`
+//! beside a tower stack with the same policies.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::hint::black_box;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, RecycleResult};
-use loomlet::sync::Pool;
+use loomlet::sync::{Pool, SingleFlight};
 use loomlet::{Backoff, Downstream, Error, yield_now};
+use tokio::sync::OnceCell;
 use tower::retry::budget::{Budget, TpsBudget};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
@@ -19,6 +22,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 pub fn run(bench: &Bench) {
     pools(bench);
+    single_flights(bench);
     calls(bench);
 }
 
@@ -70,6 +74,58 @@ impl managed::Manager for Counters {
 
     async fn recycle(&self, _: &mut u64, _: &Metrics) -> RecycleResult<Infallible> {
         Ok(())
+    }
+}
+
+fn single_flights(bench: &Bench) {
+    const KEYS: usize = 8;
+    let (ours, theirs) = Box::leak(Box::new((SingleFlight::new(), Flights::default())));
+    let (ours, theirs) = (&*ours, &*theirs);
+    bench.compare(
+        "single flight, uncontended",
+        &CALLERS,
+        &SIZES,
+        |size| (0..size).for_each(|key| _ = black_box(ours.run(key, || Ok(key)).unwrap())),
+        move |size| async move {
+            for key in 0..size {
+                black_box(theirs.run(key, async { key }).await);
+            }
+        },
+    );
+    bench.compare(
+        "single flight, 1,000 callers, 8 keys, yielding",
+        &CALLERS,
+        &SIZES,
+        |size| {
+            let load = || Ok(yield_now().map(|()| 1)?);
+            contend(size, |turn| _ = black_box(ours.run(turn % KEYS, load).unwrap()))
+        },
+        move |size| {
+            contend_on_tokio(size, (), move |_, turns| async move {
+                for turn in 0..turns {
+                    let load = async {
+                        tokio::task::yield_now().await;
+                        1
+                    };
+                    black_box(theirs.run(turn % KEYS, load).await);
+                }
+            })
+        },
+    );
+}
+
+#[derive(Default)]
+struct Flights(Mutex<HashMap<usize, Arc<OnceCell<usize>>>>);
+
+impl Flights {
+    async fn run(&self, key: usize, load: impl Future<Output = usize>) -> usize {
+        let flight = self.0.lock().unwrap().entry(key).or_default().clone();
+        let load_and_forget = || async {
+            let value = load.await;
+            self.0.lock().unwrap().remove(&key);
+            value
+        };
+        *flight.get_or_init(load_and_forget).await
     }
 }
 

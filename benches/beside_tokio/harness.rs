@@ -1,5 +1,6 @@
 //! Runs one case on both runtimes, and prints its row.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ pub enum Caller {
 }
 
 pub const CALLERS: [Caller; 2] = [Caller::Virtual, Caller::Os];
+pub const VIRTUAL: &[Caller] = &[Caller::Virtual];
 
 /// Calls are repeated until a sample lasts this long, and the best of a few samples counts.
 const SAMPLE: Duration = Duration::from_millis(30);
@@ -87,10 +89,14 @@ impl Bench {
         measure: impl FnOnce() -> [f64; 2],
     ) {
         let label = format!("{name} | {caller:?} | {size} |");
-        if self.filters.is_empty() || self.filters.iter().any(|filter| label.contains(filter)) {
+        if self.wants(&label) {
             let [ours, theirs] = measure().map(|seconds| seconds * 1e9 / size as f64);
             println!("| {label} {ours:.0} | {theirs:.0} | {:.2} |", theirs / ours);
         }
+    }
+
+    pub fn wants(&self, label: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| label.contains(filter))
     }
 
     fn in_task<F: Future<Output = ()> + Send>(
@@ -110,6 +116,11 @@ impl Bench {
         };
         self.tokio.block_on(self.tokio.spawn(task)).unwrap()
     }
+}
+
+/// Computes for about this many microseconds.
+pub fn compute(micros: usize) {
+    black_box((0..micros * 500).fold(black_box(1_u64), |x, _| (x ^ x << 13) ^ (x ^ x << 13) >> 7));
 }
 
 pub fn best_of(mut sample: impl FnMut() -> f64) -> f64 {

@@ -6,18 +6,11 @@ use std::time::Duration;
 
 use loomlet::{Cancelled, Runtime, ScopedValue, channel, scope, sleep, timeout, yield_now};
 
-use crate::harness::{Bench, Caller, best_of, repeat};
-
-const VIRTUAL: &[Caller] = &[Caller::Virtual];
+use crate::harness::{Bench, Caller, VIRTUAL, best_of, compute, repeat};
 
 type Boxed = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// Computes for about this many microseconds.
-fn compute(micros: usize) {
-    black_box((0..micros * 500).fold(black_box(1_u64), |x, _| (x ^ x << 13) ^ (x ^ x << 13) >> 7));
-}
-
-fn fan(count: usize, task: impl Fn(usize) -> Result<(), Cancelled> + Sync) {
+pub fn fan(count: usize, task: impl Fn(usize) -> Result<(), Cancelled> + Sync) {
     let task = &task;
     scope(|s| {
         (0..count).for_each(|i| drop(s.fork(move || task(i))));
@@ -26,7 +19,7 @@ fn fan(count: usize, task: impl Fn(usize) -> Result<(), Cancelled> + Sync) {
     .unwrap();
 }
 
-async fn fan_tasks<F: Future<Output = ()> + Send + 'static>(
+pub async fn fan_tasks<F: Future<Output = ()> + Send + 'static>(
     count: usize,
     task: impl Fn(usize) -> F,
 ) {

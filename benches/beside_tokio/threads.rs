@@ -1,15 +1,19 @@
-//! Threads, scopes, deadlines, scoped values and the semaphore, one operation at a time.
+//! Threads, scopes, deadlines, tickers, scoped values and the semaphore, one operation at a time.
 
+use std::cell::Cell;
 use std::hint::black_box;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use loomlet::sync::Semaphore;
+use loomlet::thread::hold_carrier;
+use loomlet::time::Ticker;
 use loomlet::{Cancelled, ScopedValue, scope, spawn, timeout, yield_now};
 
 use crate::harness::{Bench, CALLERS, Caller, SIZES};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
+thread_local!(static STATE: Cell<usize> = const { Cell::new(0) });
 static VALUE: ScopedValue<usize> = ScopedValue::new();
 tokio::task_local!(static TASK_VALUE: usize);
 
@@ -106,6 +110,44 @@ pub fn run(bench: &Bench) {
         |size| {
             TASK_VALUE
                 .scope(size, async move { (0..size).for_each(|_| _ = black_box(TASK_VALUE.get())) })
+        },
+    );
+
+    bench.compare(
+        "hold_carrier around a thread-local, beside task_local",
+        &CALLERS,
+        &SIZES,
+        |size| {
+            for value in 0..size {
+                hold_carrier(|| {
+                    let outer = STATE.replace(value);
+                    black_box(black_box(&STATE).get());
+                    STATE.set(outer);
+                });
+            }
+        },
+        |size| async move {
+            for value in 0..size {
+                TASK_VALUE.scope(value, async { black_box(TASK_VALUE.get()) }).await;
+            }
+        },
+    );
+
+    // The schedule starts in the past, so that neither side waits.
+    let (first, period) = (Instant::now() - Duration::from_secs(1), Duration::from_nanos(1));
+    bench.compare(
+        "ticker, each tick already due",
+        &CALLERS,
+        &SIZES,
+        move |size| {
+            let mut ticker = Ticker::starting_at(first, period);
+            (0..size).for_each(|_| _ = black_box(ticker.tick().unwrap()));
+        },
+        move |size| async move {
+            let mut interval = tokio::time::interval_at(first.into(), period);
+            for _ in 0..size {
+                black_box(interval.tick().await);
+            }
         },
     );
 }
