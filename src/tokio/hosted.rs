@@ -55,7 +55,10 @@ impl Hosted {
     pub(super) fn new(owner: &RuntimeHandle, site: Site) -> io::Result<Self> {
         let shard = |_| {
             let mut builder = Builder::new_current_thread();
+            // Tasks that threads wake go to the global queue. By default it gets one turn in 31, so
+            // finished responses would wait behind new requests.
             builder
+                .global_queue_interval(2)
                 .on_thread_park(async_tasks::before_sleep)
                 .on_thread_unpark(async_tasks::after_sleep);
             let runtime = builder.enable_all().build()?;
