@@ -102,7 +102,7 @@ impl fmt::Display for PinEvent {
             (None, true) => (
                 if self.is_past_deadline { "blocked past its deadline" } else { "blocked" }
                     .to_owned(),
-                "Wrap the blocking call in `loomlet::blocking`, or use loomlet's own sleep, locks and sockets; a std lock that is held across a wait can block a carrier for good.",
+                "Wrap the blocking call in `loomlet::blocking`, or use loomlet's own sleep, locks and sockets; a std lock that is held across a wait can block a carrier for good, and so can a `LazyLock` whose initialiser waits: use `loomlet::sync`.",
             ),
             (None, false) => (
                 "computing".to_owned(),
