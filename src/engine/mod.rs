@@ -44,7 +44,7 @@ mod tests;
 
 pub(crate) use alloc::boxed::CachedBox;
 pub(crate) use alloc::{any_box::AnyBox, arc::CachedArc};
-pub(crate) use carrier::local::carrier_index;
+pub(crate) use carrier::local::{carrier_id, carrier_index};
 pub use config::{InvalidSetting, TracePinned};
 pub(crate) use config::{Settings, checked_stack_size};
 pub(crate) use continuation::raw::{BadYield, RawContinuation, Refusal, SuspendPoint};

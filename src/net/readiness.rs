@@ -5,6 +5,8 @@
 //!
 //! An event wakes only the first waiting thread. If that finds nothing, there is nothing for the others
 //! either. Otherwise it wakes the next when its call ends, whether by success, error or cancellation.
+//! A thread on a stuck carrier would break that chain, so where carriers share a poller, each has a
+//! queue of its own.
 
 use std::task::Waker;
 
@@ -35,7 +37,28 @@ struct OneWay {
     /// bring no further event, so a short read no longer shows that nothing is left.
     has_exception: bool,
     threads: WaitQueue<Waker>,
+    /// In the shared poller, the threads that must wait for their carrier to run them, by its id.
+    by_carrier: Vec<(u32, WaitQueue<Waker>)>,
     task: Option<Waker>,
+}
+
+impl OneWay {
+    fn queue(&mut self, carrier: Option<u32>) -> &mut WaitQueue<Waker> {
+        let Some(carrier) = carrier else { return &mut self.threads };
+        let index =
+            self.by_carrier.iter().position(|(id, _)| *id == carrier).unwrap_or_else(|| {
+                self.by_carrier.push((carrier, WaitQueue::new()));
+                self.by_carrier.len() - 1
+            });
+        &mut self.by_carrier[index].1
+    }
+}
+
+/// The queue that a thread waits in.
+#[derive(Clone, Copy)]
+pub(super) struct QueueId {
+    pub(super) direction: Direction,
+    pub(super) carrier: Option<u32>,
 }
 
 /// One direction of a descriptor, as a caller found it.
@@ -61,7 +84,9 @@ impl Readiness {
         for (way, _) in self.0.lock().iter_mut().zip(concerns).filter(|(_, concerns)| *concerns) {
             way.events += 1;
             way.has_exception |= has_exception;
-            woken.extend(way.threads.pop().map(|(_, thread)| thread));
+            let queues =
+                way.by_carrier.iter_mut().map(|(_, queue)| queue).chain([&mut way.threads]);
+            woken.extend(queues.filter_map(WaitQueue::pop).map(|(_, thread)| thread));
             woken.extend(way.task.take());
         }
     }
@@ -81,19 +106,21 @@ impl Readiness {
     /// Queues a thread, unless there has been an event since `seen`.
     pub(super) fn enqueue(
         &self,
-        direction: Direction,
+        QueueId { direction, carrier }: QueueId,
         seen: Snapshot,
         thread: Waker,
     ) -> Option<Ticket> {
-        self.with(direction, |way| (way.events == seen.events).then(|| way.threads.push(thread)))
+        self.with(direction, |way| {
+            (way.events == seen.events).then(|| way.queue(carrier).push(thread))
+        })
     }
 
-    pub(super) fn dequeue(&self, direction: Direction, ticket: Ticket) {
-        self.with(direction, |way| way.threads.remove(ticket));
+    pub(super) fn dequeue(&self, QueueId { direction, carrier }: QueueId, ticket: Ticket) {
+        self.with(direction, |way| way.queue(carrier).remove(ticket));
     }
 
-    pub(super) fn wake_next(&self, direction: Direction) {
-        if let Some((_, thread)) = self.with(direction, |way| way.threads.pop()) {
+    pub(super) fn wake_next(&self, QueueId { direction, carrier }: QueueId) {
+        if let Some((_, thread)) = self.with(direction, |way| way.queue(carrier).pop()) {
             thread.wake();
         }
     }

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use super::os::AsDescriptor;
 use super::poller::{Local, Poller};
-use super::readiness::{Direction, Readiness, Snapshot};
+use super::readiness::{Direction, QueueId, Readiness, Snapshot};
 use super::registrations::Registrations;
-use crate::engine::{Moment, RealWait};
+use crate::engine::{Moment, RealWait, carrier_id, held};
+use crate::is_virtual;
 use crate::lowlevel::{Ticket, WaitKind, checkpoint, park, waker};
 
 /// What the loop needs to know of a call.
@@ -42,12 +43,14 @@ impl Waits {
     ) -> io::Result<R> {
         checkpoint()?;
         let local = Local::current();
-        let poller = match &local {
-            Some(local) => &local.poller,
-            None => Poller::shared()?,
+        let (poller, carrier) = match &local {
+            Some(local) => (&local.poller, None),
+            // A held wait blocks its OS thread, so it must not queue behind a neighbour.
+            None => (Poller::shared()?, carrier_id().filter(|_| is_virtual() && held().is_none())),
         };
+        let queue = QueueId { direction, carrier };
         let mut pending =
-            PendingCall { readiness: self.0.find(poller), direction, until: None, ticket: None };
+            PendingCall { readiness: self.0.find(poller), queue, until: None, ticket: None };
         loop {
             let seen = snapshot(pending.readiness.as_deref(), direction);
             let waits_first = seen.is_drained && drained.is_some() && pending.until.is_none();
@@ -69,14 +72,14 @@ impl Waits {
                 return Err(WouldBlock.into());
             }
             let readiness = pending.readiness.insert(self.0.arm(io, poller)?);
-            if let Some(ticket) = readiness.enqueue(direction, seen, waker()) {
+            if let Some(ticket) = readiness.enqueue(queue, seen, waker()) {
                 local.iter().for_each(|local| local.waiters.update(|count| count + 1));
                 let _real = RealWait::begin();
                 pending.ticket = Some(ticket);
                 let parked = park(WaitKind::Io.wait().until(until));
                 pending.ticket = None;
                 local.iter().for_each(|local| local.waiters.update(|count| count - 1));
-                readiness.dequeue(direction, ticket);
+                readiness.dequeue(queue, ticket);
                 parked?;
             }
         }
@@ -107,7 +110,7 @@ impl Waits {
 /// A thread's call in progress. If it has waited, it may have used up an event that was for others.
 struct PendingCall {
     readiness: Option<Arc<Readiness>>,
-    direction: Direction,
+    queue: QueueId,
     /// When to give up. It is set at the first wait.
     until: Option<Moment>,
     /// Its entry in the queue while it is parked, which a wait that panics must not leave behind.
@@ -117,8 +120,8 @@ struct PendingCall {
 impl Drop for PendingCall {
     fn drop(&mut self) {
         if let (Some(readiness), Some(_)) = (&self.readiness, self.until) {
-            self.ticket.into_iter().for_each(|ticket| readiness.dequeue(self.direction, ticket));
-            readiness.wake_next(self.direction);
+            self.ticket.into_iter().for_each(|ticket| readiness.dequeue(self.queue, ticket));
+            readiness.wake_next(self.queue);
         }
     }
 }

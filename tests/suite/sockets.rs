@@ -8,7 +8,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use loomlet::net::{TcpListener, TcpStream, UdpSocket};
+use loomlet::thread::{self, State};
 use loomlet::{CancelToken, Error, block_on, scope, sleep, spawn, time, timeout, yield_now};
+#[cfg(target_os = "linux")]
 use socket2::SockRef;
 
 use crate::common::*;
@@ -260,8 +262,20 @@ fn a_socket_moves_between_runtimes_and_os_threads_without_losing_an_event() {
 
 #[test]
 fn a_stuck_carrier_delays_no_waiter_elsewhere() {
+    without_hanging(|| read_past_a_stuck_carrier(|| ()));
+}
+
+/// Without descriptors for pollers of their own, the carriers use the shared one.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stuck_carrier_delays_no_waiter_in_the_shared_poller() {
+    passes_alone(&[], || without_hanging(|| read_past_a_stuck_carrier(use_up_descriptors)));
+}
+
+fn read_past_a_stuck_carrier<T>(prepare: fn() -> T) {
     let (client, mut server) = pair();
     let (stuck, free, client) = (runtime(1), runtime(1), Arc::new(client));
+    let _prepared = prepare();
     let (release, held) = mpsc::channel::<()>();
     let (is_stuck, shared) = (Arc::new(AtomicBool::new(false)), client.clone());
     let first_in_line = stuck.spawn(move || read_some(&*shared));
@@ -285,6 +299,25 @@ fn a_stuck_carrier_delays_no_waiter_elsewhere() {
     drop(release);
     server.write_all(b"last").unwrap();
     assert_eq!(first_in_line.join().unwrap(), b"last");
+}
+
+#[test]
+fn a_held_read_does_not_wait_behind_a_neighbours() {
+    let test = || {
+        let (client, mut server) = pair();
+        let neighbours = client.try_clone().unwrap();
+        let neighbour = spawn(move || read_some(neighbours));
+        until(|| neighbour.thread().state() == State::Waiting);
+        let (reader, mut writer) = (thread::current(), server.try_clone().unwrap());
+        std::thread::spawn(move || {
+            until(|| reader.state() == State::Waiting);
+            writer.write_all(b"held")
+        });
+        assert_eq!(thread::hold_carrier(|| read_some(&client)), b"held");
+        server.write_all(b"last").unwrap();
+        assert_eq!(neighbour.join().unwrap(), b"last");
+    };
+    without_hanging(move || runtime(1).run(test));
 }
 
 #[test]
@@ -431,6 +464,16 @@ fn connections_are_shared_evenly_between_busy_carriers() {
 }
 
 #[cfg(target_os = "linux")]
+fn use_up_descriptors() -> Vec<std::fs::File> {
+    let limit = libc::rlimit { rlim_cur: 64, rlim_max: 64 };
+    // SAFETY: the call only reads `limit`.
+    #[allow(unsafe_code)]
+    let status = unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
+    assert_eq!(status, 0);
+    std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect()
+}
+
+#[cfg(target_os = "linux")]
 fn open_descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
@@ -459,12 +502,7 @@ fn without_descriptors_new_sockets_fail_and_old_ones_go_on() {
         let (listener, (client, mut server), runtime) = (listener(), pair(), runtime(1));
         let address = listener.local_addr().unwrap();
         let _waiting = TcpStream::connect(address).unwrap();
-        let limit = libc::rlimit { rlim_cur: 64, rlim_max: 64 };
-        // SAFETY: the call only reads `limit`.
-        #[allow(unsafe_code)]
-        let status = unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
-        assert_eq!(status, 0);
-        let hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+        let hoard = use_up_descriptors();
         runtime.run(|| {
             const EMFILE: Option<i32> = Some(libc::EMFILE);
             assert_eq!(listener.accept().unwrap_err().raw_os_error(), EMFILE);

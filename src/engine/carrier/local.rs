@@ -252,3 +252,8 @@ impl Carrier {
 pub(crate) fn carrier_index() -> Option<usize> {
     Carrier::with(|carrier| Some(carrier?.remote.index))
 }
+
+/// A number for the carrier that the caller runs on. No other that is running has it, in any runtime.
+pub(crate) fn carrier_id() -> Option<u32> {
+    Carrier::with(|carrier| Some(carrier?.registration.id))
+}
