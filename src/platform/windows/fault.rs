@@ -10,7 +10,7 @@ use windows_sys::Win32::System::Console::{GetStdHandle, STD_ERROR_HANDLE};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     AddVectoredExceptionHandler, EXCEPTION_CONTINUE_SEARCH, EXCEPTION_POINTERS,
 };
-use windows_sys::Win32::System::Threading::SetThreadStackGuarantee;
+use windows_sys::Win32::System::Threading::{GetCurrentThreadStackLimits, SetThreadStackGuarantee};
 
 use crate::platform::FaultHooks;
 
@@ -19,8 +19,8 @@ pub(super) const GUARANTEE: u32 = 20 << 10;
 
 static INSPECT: OnceLock<fn(usize)> = OnceLock::new();
 
-/// Installs the handler, on the first call. The address that it reports is how far the overflowing
-/// stack has got.
+/// Installs the handler, on the first call. The address that it reports is the end of the stack
+/// that has overflowed. A large frame is probed before it is entered, so the stack pointer may be far off.
 pub(crate) fn on_fault(hooks: FaultHooks) {
     INSPECT.get_or_init(|| {
         // SAFETY: `handle` has the right signature, and passes on every exception.
@@ -35,7 +35,10 @@ unsafe extern "system" fn handle(exception: *mut EXCEPTION_POINTERS) -> i32 {
     if code == EXCEPTION_STACK_OVERFLOW
         && let Some(inspect) = INSPECT.get()
     {
-        inspect((&raw const code).addr());
+        let (mut floor, mut top) = (0, 0);
+        // SAFETY: both are valid for the writes. Each switch of stacks updates what the call reads.
+        unsafe { GetCurrentThreadStackLimits(&raw mut floor, &raw mut top) };
+        inspect(floor);
     }
     EXCEPTION_CONTINUE_SEARCH
 }
