@@ -34,10 +34,11 @@ pub(crate) fn note_finish() {
 }
 
 /// This turns true before any thread-local is destroyed that was first used before the OS thread's
-/// first yield. Newer ones are covered only where the symbol table shows their destructors.
+/// first yield. Newer ones are covered only where the symbol table shows their destructors, and on
+/// Windows.
 #[inline]
 pub(crate) fn is_thread_ending() -> bool {
-    SENTINEL.try_with(|_| ()).is_err()
+    crate::platform::is_in_exit_callback() || SENTINEL.try_with(|_| ()).is_err()
 }
 
 /// Whether this OS thread has an unfinished continuation, and so must not end.

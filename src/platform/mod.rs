@@ -36,6 +36,7 @@ pub(crate) use os::signal::Signal;
 pub(crate) use os::stack::{Stack, StackId, StackPool};
 #[cfg(feature = "signal")]
 pub(crate) use os::termination::on_termination;
+pub(crate) use os::thread_exit::{is_in_exit_callback, is_process_exiting};
 #[cfg(all(target_os = "linux", feature = "tokio"))]
 pub(crate) use os::timer_fd::TimerFd;
 pub(crate) use os_mutex::OsMutex;

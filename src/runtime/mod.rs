@@ -13,6 +13,7 @@ use crate::blocking::still_running;
 use crate::cancel::{shield, timeout};
 use crate::engine::{Metrics, ThreadDump};
 use crate::lowlevel::{WaitKind, wait_for};
+use crate::platform::{is_in_exit_callback, is_process_exiting};
 use crate::slow_drop::wait_and_report;
 use crate::thread::{JoinHandle, is_virtual};
 
@@ -124,8 +125,9 @@ impl Runtime {
     /// Waits for the last carrier to leave, after `close`.
     fn wait_until_closed(&self) -> Result<(), crate::Cancelled> {
         let threads = wait_for(WaitKind::Scope.wait(), |waker| self.handle.0.0.poll_closed(waker))?;
-        // Joining would block a carrier, and they are about to end by themselves.
-        if !is_virtual() {
+        // Joining would block a carrier, or deadlock on Windows' loader lock, and they are about to
+        // end by themselves.
+        if !is_virtual() && !is_in_exit_callback() {
             // The caller may be a spare that has left, and is dropping its thread-locals.
             let own = std::thread::current().id();
             let others = threads.into_iter().filter(|thread| thread.thread().id() != own);
@@ -137,6 +139,9 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
+        if is_process_exiting() {
+            return;
+        }
         let was_open = !self.handle.0.0.is_closing();
         self.handle.0.0.close();
         if was_open && !self.handle.0.is_own_thread() {

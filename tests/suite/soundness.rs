@@ -6,7 +6,7 @@ use std::mem::forget;
 use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Barrier, mpsc};
 use std::task::{Context, RawWakerVTable, Wake, Waker};
 
 use loomlet::continuation::{RunError, Step, Yielder};
@@ -448,14 +448,18 @@ mod ending_threads {
 
     #[test]
     fn a_waker_made_in_a_destructor_stays_its_threads() {
-        in_late_destructor(|| {
+        let step = Arc::new(Barrier::new(2));
+        let same_step = step.clone();
+        // If the waker's address were free at its second step, this thread would get it.
+        std::thread::spawn(move || (step.wait(), step.wait(), waker(), step.wait(), step.wait()));
+        same_step.wait();
+        in_late_destructor(move || {
             let own = waker();
-            let (taken, release) = (mpsc::channel(), mpsc::channel::<()>());
-            // If the waker's address were free now, this thread would get it.
-            std::thread::spawn(move || (taken.0.send(waker()), release.1.recv()));
-            taken.1.recv().unwrap();
+            same_step.wait();
+            same_step.wait();
             own.wake();
             park(WaitKind::Park.wait()).unwrap();
+            same_step.wait();
         });
     }
 
@@ -472,11 +476,45 @@ mod ending_threads {
                 $name.with(|_| ());
             )*}};
         }
-        ends(|| register!(A B C D E F G H I J K L));
-        assert_eq!(FORKED.load(SeqCst), 12);
+        passes_alone(&[], || {
+            if cfg!(windows) {
+                // There a destructor cannot start the runtime.
+                fork();
+                FORKED.store(0, SeqCst);
+            }
+            ends(|| register!(A B C D E F G H I J K L));
+            assert_eq!(FORKED.load(SeqCst), 12);
+        });
     }
 
     #[test]
+    fn a_destructor_can_drop_a_runtime_and_waits_for_its_threads() {
+        passes_alone(&[], || {
+            let (runtime, drops) = (runtime(2), Drops::default());
+            let token = drops.token();
+            let sleeper = runtime.spawn(move || (sleep(HOUR), drop(token)));
+            until(|| sleeper.thread().state() == thread::State::Waiting);
+            in_late_destructor(move || drop(runtime));
+            assert_eq!(drops.count(), 1);
+        });
+    }
+
+    #[test]
+    #[cfg(windows)]
+    fn what_needs_a_new_os_thread_fails_in_a_destructor_instead_of_hanging() {
+        passes_alone(&[], || {
+            in_late_destructor(|| {
+                let error = Runtime::builder().build().unwrap_err().to_string();
+                assert!(error.contains("thread-local's destructor"), "{error}");
+                assert_eq!(blocking(|| ()).unwrap_err().reason(), CancelReason::NoOsThread);
+            });
+            blocking(|| ()).unwrap();
+        });
+    }
+
+    /// On Windows, `exit` kills the subtasks before it runs any destructor.
+    #[test]
+    #[cfg(unix)]
     fn exiting_inside_a_scope_leaves_its_regions_to_the_subtasks() {
         thread_local!(static LATE: Cell<Option<OnDrop>> = const { Cell::new(None) });
         static CHECKS: AtomicUsize = AtomicUsize::new(0);

@@ -30,6 +30,7 @@ pub(super) mod probe;
 pub(super) mod signal;
 mod signal_stack;
 pub(super) mod stack;
+pub(super) mod thread_exit;
 
 pub(super) use memory::check_room_for_thread;
 pub(crate) use signal_stack::SignalStack;
