@@ -55,7 +55,6 @@ impl Symbols {
         if let Some(known) = self.stacks.get(trace) {
             return known.clone();
         }
-        let is_among = |marks: &[&str], line: &str| marks.iter().any(|mark| line.contains(mark));
         let frames = trace.iter().flat_map(|&address| {
             self.frames.entry(address).or_insert_with(|| resolve(address)).clone()
         });
@@ -66,6 +65,15 @@ impl Symbols {
         self.stacks.insert(trace.to_vec(), stack.clone());
         stack
     }
+}
+
+/// Paths on Windows have either separator, and often both.
+fn is_among(marks: &[&str], line: &str) -> bool {
+    if cfg!(windows) {
+        let line = line.replace('\\', "/");
+        return marks.iter().any(|mark| line.contains(&mark.replace('\\', "/")));
+    }
+    marks.iter().any(|mark| line.contains(mark))
 }
 
 #[cfg(not(feature = "backtrace"))]
@@ -93,4 +101,16 @@ fn resolve(address: usize) -> Vec<String> {
         frames.push(format!("{address:#x}"));
     }
     frames
+}
+
+#[cfg(all(test, windows))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_is_known_by_a_path_with_backslashes() {
+        let frame = |file| format!(r"run at {}\src\{file}:1", env!("CARGO_MANIFEST_DIR"));
+        assert!(is_among(CARRIER, &frame(r"engine\fiber\entry.rs")));
+        assert!(!is_among(HIDDEN, &frame(r"sync\mutex.rs")));
+    }
 }
