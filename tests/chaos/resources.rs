@@ -37,18 +37,23 @@ unsafe impl GlobalAlloc for Counting {
 
 pub struct Usage {
     heap: usize,
-    /// This and the descriptors read as zero where there is no `/proc`.
+    /// This and the descriptors read as zero except on Linux.
     resident: usize,
     descriptors: usize,
 }
 
 impl Usage {
     pub fn now() -> Self {
+        let heap = HEAP.load(Relaxed);
+        // Under Wine, `/proc` would count Wine's own descriptors, several for each OS thread.
+        if !cfg!(target_os = "linux") {
+            return Self { heap, resident: 0, descriptors: 0 };
+        }
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
         let kib = line.map_or(0, |line| line.trim_end_matches("kB").trim().parse().unwrap());
         Self {
-            heap: HEAP.load(Relaxed),
+            heap,
             resident: kib << 10,
             descriptors: fs::read_dir("/proc/self/fd").map_or(0, Iterator::count),
         }

@@ -36,8 +36,11 @@ fn a_full_pool_is_counted_and_is_reported_once_for_each_site() {
         let test = || {
             scope(|s| -> Result<(), Cancelled> {
                 let _closed = gate.write();
-                (0..520).for_each(|_| drop(s.fork(|| blocking(|| drop(gate.read())))));
-                until_the_pool_has(512, 8);
+                // A queued call looks less and less often, so these queue only once the pool is full.
+                for (calls, queued) in [(512, 0), (8, 8)] {
+                    (0..calls).for_each(|_| drop(s.fork(|| blocking(|| drop(gate.read())))));
+                    until_the_pool_has(512, queued);
+                }
                 assert_eq!(diagnostics::metrics().blocking.threads, 512);
                 assert!(timeout(SECOND, || blocking(|| ())).is_err());
                 Ok(())

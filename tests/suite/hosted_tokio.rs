@@ -3,7 +3,6 @@
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, mpsc};
-use std::time::{Duration, Instant};
 
 use loomlet::diagnostics::HoldCause;
 use loomlet::sync::{CountDownLatch, Mutex, Semaphore};
@@ -116,8 +115,8 @@ fn loomlets_timers_stay_finer_than_a_millisecond() {
     hosted(|| {
         let _far_off = spawn(|| sleep(HOUR));
         until(|| {
-            let start = Instant::now();
-            (0..3).for_each(|_| sleep(Duration::from_micros(50)).unwrap());
+            let start = std::time::Instant::now();
+            (0..3).for_each(|_| sleep(MILLI / 20).unwrap());
             start.elapsed() < MILLI
         });
         Ok(())

@@ -1,6 +1,8 @@
 //! Tests of the public API, one module for each behaviour. They share a binary to build quickly.
 
 mod common;
+#[cfg(all(windows, feature = "signal"))]
+mod console;
 
 mod auto_traits;
 mod backpressure;
@@ -42,7 +44,7 @@ mod scoped_values;
 mod scopes;
 mod select_order;
 mod semaphore;
-#[cfg(all(unix, feature = "signal"))]
+#[cfg(feature = "signal")]
 mod shutdown_signal;
 mod simulated_network;
 mod simulation;

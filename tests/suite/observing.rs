@@ -20,13 +20,6 @@ fn has_frame(thread: &ThreadInfo, function: &str) -> bool {
     thread.stack.iter().any(|frame| frame.contains(function))
 }
 
-/// Takes dumps until one shows `function` on a stack, and gives that thread.
-#[track_caller]
-fn thread_in(function: &str, dump: impl Fn() -> ThreadDump) -> ThreadInfo {
-    let find = |_| dump().threads.into_iter().find(|thread| has_frame(thread, function));
-    (0..200).find_map(find).unwrap_or_else(|| panic!("no {function} in {:#}", dump()))
-}
-
 #[inline(never)]
 fn wait_at_the_gate(gate: &Semaphore) {
     drop(black_box(gate.acquire()));
@@ -38,6 +31,13 @@ mod blocked_in_the_kernel {
     use std::os::unix::net::UnixStream;
 
     use super::*;
+
+    /// Takes dumps until one shows `function` on a stack, and gives that thread.
+    #[track_caller]
+    fn thread_in(function: &str, dump: impl Fn() -> ThreadDump) -> ThreadInfo {
+        let find = |_| dump().threads.into_iter().find(|thread| has_frame(thread, function));
+        (0..200).find_map(find).unwrap_or_else(|| panic!("no {function} in {:#}", dump()))
+    }
 
     /// With a timeout set, any signal would make this fail with `EINTR`.
     #[inline(never)]

@@ -130,9 +130,9 @@ macro_rules! suite {
         }
 
         #[test]
-        fn refusals_resets_and_bad_addresses_are_errors() {
+        fn refusals_and_bad_addresses_are_errors() {
             run(|| {
-                let (client, server) = pair();
+                let (client, _server) = pair();
                 // A connection's own port is taken, and nothing listens on it.
                 let deaf = client.local_addr().unwrap();
                 assert_eq!(TcpStream::connect(deaf).unwrap_err().kind(), ConnectionRefused);
@@ -147,7 +147,13 @@ macro_rules! suite {
                     TcpStream::connect(&[] as &[SocketAddr]).unwrap_err().kind(),
                     InvalidInput
                 );
+            });
+        }
 
+        #[test]
+        fn a_close_with_unread_bytes_resets_the_peer() {
+            run(|| {
+                let (client, server) = pair();
                 (&client).write_all(b"unread").unwrap();
                 server.peek(&mut [0]).unwrap();
                 let closer = spawn(move || drop(server));

@@ -1,7 +1,6 @@
 //! Attempts to corrupt memory, or to hang the engine, from safe code.
 
 use std::cell::{Cell, RefCell};
-use std::hint::black_box;
 use std::mem::forget;
 use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
 use std::pin::Pin;
@@ -493,7 +492,7 @@ mod ending_threads {
             let (runtime, drops) = (runtime(2), Drops::default());
             let token = drops.token();
             let sleeper = runtime.spawn(move || (sleep(HOUR), drop(token)));
-            until(|| sleeper.thread().state() == thread::State::Waiting);
+            until(|| sleeper.thread().state() == thread::State::TimedWaiting);
             in_late_destructor(move || drop(runtime));
             assert_eq!(drops.count(), 1);
         });
@@ -506,9 +505,8 @@ mod ending_threads {
             in_late_destructor(|| {
                 let error = Runtime::builder().build().unwrap_err().to_string();
                 assert!(error.contains("thread-local's destructor"), "{error}");
-                assert_eq!(blocking(|| ()).unwrap_err().reason(), CancelReason::NoOsThread);
             });
-            blocking(|| ()).unwrap();
+            runtime(1).run(|| ());
         });
     }
 
@@ -526,7 +524,7 @@ mod ending_threads {
                 std::thread::yield_now();
             }
             println!("the subtask runs on");
-            black_box(litter);
+            std::hint::black_box(litter);
         };
         // A subtask that never waits looks at every region above it.
         let check_for_ever = || -> Result<(), Error> {

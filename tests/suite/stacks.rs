@@ -2,8 +2,8 @@
 
 use std::hint::black_box;
 
-use loomlet::thread::{self, Builder, State};
-use loomlet::{Continuation, JoinHandle, spawn};
+use loomlet::thread::{self, Builder};
+use loomlet::{Continuation, spawn};
 
 use crate::common::*;
 
@@ -78,6 +78,9 @@ fn a_thread_can_ask_for_a_larger_stack() {
 
 #[cfg(target_os = "linux")]
 mod memory {
+    use loomlet::JoinHandle;
+    use loomlet::thread::State;
+
     use super::*;
 
     /// Leaves out the pages of the executable, which the kernel may map megabytes at a time.

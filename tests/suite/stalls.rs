@@ -39,6 +39,9 @@ fn stuck_in_a_driver(released: &Receiver<()>) {
     std::hint::black_box(released.recv().ok());
 }
 
+/// Only on Linux can the stack of a thread that is blocked in the kernel be read.
+const SHOWS_BLOCKED_STACKS: bool = cfg!(target_os = "linux");
+
 fn carrier_name() -> String {
     std::thread::current().name().unwrap().to_owned()
 }
@@ -147,7 +150,8 @@ fn a_std_mutex_held_across_a_wait_is_reported_with_the_blocked_thread() {
         (Some("victim"), file!(), line)
     );
     assert!(event.is_blocked && event.delayed == 1 && event.held >= 10 * MILLI, "{event:?}");
-    assert!(event.stack.iter().any(|frame| frame.contains("take_the_lock")), "{event}");
+    let is_shown = event.stack.iter().any(|frame| frame.contains("take_the_lock"));
+    assert_eq!(is_shown, SHOWS_BLOCKED_STACKS, "{event}");
     assert!(event.to_string().contains("loomlet::blocking"), "{event}");
 }
 
@@ -215,10 +219,8 @@ fn by_default_the_report_goes_to_standard_error_and_a_name_cannot_forge_a_line()
     })
     .unwrap();
     assert!(exit.stderr.contains(r#""x\nloomlet: forged", spawned at tests"#), "{exit:?}");
-    assert!(
-        exit.stderr.contains("stuck_in_a_driver") && !exit.stderr.contains("\nloomlet: forged"),
-        "{exit:?}"
-    );
+    assert_eq!(exit.stderr.contains("stuck_in_a_driver"), SHOWS_BLOCKED_STACKS, "{exit:?}");
+    assert!(!exit.stderr.contains("\nloomlet: forged"), "{exit:?}");
 }
 
 #[test]
@@ -234,10 +236,8 @@ fn a_dump_returns_when_every_carrier_is_stuck() {
     let (parked, stuck) = (find(parked.thread().id()), find(stuck.thread().id()));
     assert_eq!(dump.unstarted, 3);
     assert_eq!(parked.wait.unwrap().kind, loomlet::diagnostics::WaitKind::Park);
-    assert!(
-        stuck.is_running && stuck.stack.iter().any(|frame| frame.contains("stuck_in_a_driver")),
-        "{dump}"
-    );
+    let is_shown = stuck.stack.iter().any(|frame| frame.contains("stuck_in_a_driver"));
+    assert!(stuck.is_running && is_shown == SHOWS_BLOCKED_STACKS, "{dump}");
 }
 
 #[test]
