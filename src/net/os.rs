@@ -8,6 +8,9 @@ use mio::{Events, Interest, Poll};
 /// Whether each carrier has a poller. On Windows a socket can join only one, so all share it.
 pub(super) const POLLS_PER_CARRIER: bool = cfg!(unix);
 
+/// Whether shutting a socket down brings an event for that same socket.
+pub(super) const REPORTS_OWN_SHUTDOWN: bool = cfg!(unix);
+
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 #[cfg(unix)]

@@ -127,6 +127,11 @@ impl<T: AsDescriptor> Pollable<T> {
         self.waits.run(&mut &self.io, kind, limit, |io| call(io))
     }
 
+    /// Has the waiting calls try again, where the OS gives no event for a shutdown.
+    pub(super) fn note_shutdown(&self) -> io::Result<()> {
+        self.waits.note_shutdown(&self.io)
+    }
+
     fn run_mut<R>(
         &mut self,
         direction: Direction,

@@ -81,6 +81,16 @@ impl Readiness {
             event.is_readable() || has_exception,
             event.is_writable() || event.is_write_closed() || event.is_error(),
         ];
+        self.count_event(concerns, has_exception, woken);
+    }
+
+    /// Like `record`, for an event that `concerns` reading, writing or both.
+    pub(super) fn count_event(
+        &self,
+        concerns: [bool; 2],
+        has_exception: bool,
+        woken: &mut Vec<Waker>,
+    ) {
         for (way, _) in self.0.lock().iter_mut().zip(concerns).filter(|(_, concerns)| *concerns) {
             way.events += 1;
             way.has_exception |= has_exception;

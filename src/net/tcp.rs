@@ -11,7 +11,7 @@ use socket2::{Domain, Type};
 use super::readiness::Direction;
 use super::resolve::{ToSocketAddrs, first_that_works, lookup_host};
 use super::simulated::{self, Network};
-use super::socket::{Backend, Socket, call, forward, forward_to_os, refuse_zero, socket};
+use super::socket::{Backend, Socket, attempt, call, forward, forward_to_os, refuse_zero, socket};
 use super::stream::{Accept, listener, stream};
 use super::waits::Call;
 use super::{connect, os};
@@ -144,10 +144,19 @@ impl TcpStream {
         call!(self.0, Direction::Read, |io| io.peek(buffer))
     }
 
+    /// As [`std::net::TcpStream::shutdown`]. It ends the calls that are waiting in that direction,
+    /// on Windows too.
+    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        attempt!(self.0, |io| io.shutdown(how))?;
+        match &self.0.backend {
+            Backend::Os(pollable) if !os::REPORTS_OWN_SHUTDOWN => pollable.note_shutdown(),
+            _ => Ok(()),
+        }
+    }
+
     forward! { std::net::TcpStream:
         fn local_addr() -> SocketAddr;
         fn peer_addr() -> SocketAddr;
-        fn shutdown(how: Shutdown) -> ();
         fn nodelay() -> bool;
         fn set_nodelay(nodelay: bool) -> ();
     }

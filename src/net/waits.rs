@@ -105,6 +105,15 @@ impl Waits {
             }
         }
     }
+
+    /// Makes up an event in the shared poller. It joins that first, so that a call which is just about
+    /// to wait sees the event too.
+    pub(super) fn note_shutdown(&self, io: &impl AsDescriptor) -> io::Result<()> {
+        let mut woken = Vec::new();
+        self.0.arm(io, Poller::shared()?)?.count_event([true; 2], true, &mut woken);
+        woken.into_iter().for_each(Waker::wake);
+        Ok(())
+    }
 }
 
 /// A thread's call in progress. If it has waited, it may have used up an event that was for others.

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
@@ -299,6 +300,20 @@ fn read_past_a_stuck_carrier<T>(prepare: fn() -> T) {
     drop(release);
     server.write_all(b"last").unwrap();
     assert_eq!(first_in_line.join().unwrap(), b"last");
+}
+
+#[test]
+fn a_shutdown_ends_every_read_that_is_waiting() {
+    for how in [Shutdown::Read, Shutdown::Both] {
+        without_hanging(move || {
+            let (client, _server) = pair();
+            let clones = [(); 3].map(|()| client.try_clone().unwrap());
+            let readers = clones.map(|clone| spawn(move || read_some(clone)));
+            until(|| readers.iter().all(|reader| reader.thread().state() == State::Waiting));
+            client.shutdown(how).unwrap();
+            assert!(readers.into_iter().all(|reader| reader.join().unwrap().is_empty()));
+        });
+    }
 }
 
 #[test]

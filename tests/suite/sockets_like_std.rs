@@ -118,7 +118,9 @@ macro_rules! suite {
             });
         }
 
+        /// On Windows, std's read would go on waiting.
         #[test]
+        #[cfg(unix)]
         fn shutting_down_a_clone_ends_a_read() {
             run(|| {
                 let (client, _server) = pair();
