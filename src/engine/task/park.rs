@@ -1,7 +1,8 @@
 //! The one way to wait: leave a [`waker`] where the event will find it, check, and [`park`].
 //!
 //! The switch is inlined into its callers. Behind a call, each switch would cost a mispredicted
-//! return, which is more than the switch itself.
+//! return, which is more than the switch itself. A debug build does make calls: there each inlined copy
+//! has stack slots of its own, and together they would cost every parked thread another page.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -131,7 +132,7 @@ pub fn park(wait: Wait<'_>) -> Result<(), Cancelled> {
 }
 
 /// Like [`park`], but cancellation and deadlines do not make it fail.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn park_shielded(wait: Wait<'_>) {
     Context::with(
         #[inline(always)]
@@ -224,7 +225,7 @@ impl<T> RawJoinHandle<T> {
 
 impl Context {
     /// Why the thread must not give up its carrier here, if it must not.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn hold_cause(&self) -> Option<HoldCause> {
         match (self.holds.cause(), &self.blocker) {
             (None, Blocker::Virtual(_)) => thread_locals::enclosing(self),
@@ -249,7 +250,7 @@ impl Context {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn block(&self, wait: Wait<'_>) {
         debug_assert_unlocked("wait");
         if let Blocker::Os(blocker) = &self.blocker {
@@ -265,7 +266,7 @@ impl Context {
     }
 
     /// Gives up the carrier until it resumes this thread. Returns false on an OS thread.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn switch(&self, suspend: Suspend, on_thread: Option<&dyn Fn() -> u64>) -> bool {
         debug_assert_unlocked("switch threads");
         self.deferred.prepare_to_wait();
