@@ -172,13 +172,13 @@ impl<R: Resource> WaitList<R> {
         result
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_plainly_granted(&self, ticket: Ticket) -> bool {
         ticket.serial <= self.last_granted.load(Acquire)
             && ticket.serial > self.last_set_aside.load(Relaxed)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock(&self) -> Locked<'_, R> {
         let prepare = self.resource.before_lock();
         let mut inner = self.inner.lock_patiently();
@@ -186,7 +186,7 @@ impl<R: Resource> WaitList<R> {
         inner
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn offer_on_arrival(&self, inner: &mut Inner<R>, request: &mut R::Request) -> Offer {
         match inner.waiters.len() {
             0 => self.resource.offer(&mut inner.state, request, true),

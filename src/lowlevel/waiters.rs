@@ -54,7 +54,7 @@ impl<Q> Waiters<Q> {
         self.queue.len() + self.unusual.as_ref().map_or(0, |it| it.returned.len())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn push(&mut self, entry: Entry<Q>) -> Ticket {
         self.queue.push(entry)
     }

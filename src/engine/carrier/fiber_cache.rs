@@ -17,7 +17,7 @@ pub(crate) struct FiberCache {
 
 impl FiberCache {
     /// For the fiber in `slot`: calls `suspend`, if there is room, and gives the thread to run next.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wait(&self, slot: u32, suspend: impl FnOnce()) -> Option<Runnable> {
         if self.slots.borrow().len() == FEW {
             return None;

@@ -137,7 +137,7 @@ impl Carrier {
         true
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn publish(&self, running: Option<u32>) {
         self.remote.progress.publish(Activity { tick: self.tick.get(), running });
     }

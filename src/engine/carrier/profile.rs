@@ -114,7 +114,7 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     /// Called as a thread starts.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn on_start(&self, profiles: &Profiles, kind: usize) {
         let next_sample = &profiles.of(kind).next_sample;
         if next_sample.load(Relaxed) <= Moment::recent().0 {
@@ -140,7 +140,7 @@ impl Sampler {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn on_end(&self, profiles: &Profiles) {
         if self.running.get().is_some() {
             self.stop(profiles, None);

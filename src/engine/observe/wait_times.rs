@@ -35,7 +35,7 @@ pub(crate) struct WaitCounts([AtomicU64; BUCKETS]);
 
 impl WaitCounts {
     /// Called as a thread gets the carrier.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn end(&self, start: WaitStart) {
         if start.is_timed() {
             self.add(WaitStart::ago(Duration::ZERO).0.wrapping_sub(start.0));

@@ -16,7 +16,7 @@ pub(crate) struct Deferred {
 }
 
 impl Deferred {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn prepare_to_wait(&self) {
         if let Some(hook) = self.before_wait.get() {
             std::hint::cold_path();

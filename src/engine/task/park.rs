@@ -73,7 +73,7 @@ impl<'a> Wait<'a> {
         Self { may_panic: false, ..self }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn waiting(&self, since: Moment) -> Waiting {
         let on_thread = self.on_thread.map_or(0, |id| id());
         Waiting { kind: self.kind, on_thread, since, until: self.until }

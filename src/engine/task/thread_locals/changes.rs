@@ -68,7 +68,7 @@ struct Change {
 }
 
 /// Called as a thread starts or resumes, with what its last [`end_run`] gave.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn begin_run(changes: Changes) {
     with_run(|run| {
         run.read_changes();
@@ -84,7 +84,7 @@ pub(crate) fn end_run(context: &Context) -> Changes {
 }
 
 /// Reports what the running thread has restored so far.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn review(context: &Context) {
     if let Some(undone) = with_run(|run| run.review(context)) {
         undone.iter().for_each(|change| report(context, change));
