@@ -5,7 +5,7 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::engine::{Canceller, Moment, Pinned};
+use crate::engine::{Canceller, FailureOrder, Moment, Pinned};
 use crate::error::{CancelReason, Cancelled};
 use crate::lowlevel::{Region, Ticket, WaitKind, WaitQueue, checkpoint_shielded, park};
 use crate::shim::SpinLock;
@@ -78,7 +78,11 @@ impl CancelToken {
 
     /// Whether [`cancel`](Self::cancel) has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.finish_cancelling()
+        let is_cancelled = self.finish_cancelling();
+        if is_cancelled {
+            FailureOrder::forget();
+        }
+        is_cancelled
     }
 
     /// Runs `f` on this thread, in a region that the token cancels, and returns what it returns.

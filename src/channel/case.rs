@@ -106,7 +106,7 @@ impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Case<R> for Receiving<'_, T, F>
     }
 
     fn finish(&mut self) -> R {
-        call_once(&mut self.then, self.item.take().ok_or(RecvError::Closed))
+        call_once(&mut self.then, self.item.take().ok_or_else(RecvError::closed))
     }
 }
 
@@ -149,7 +149,7 @@ impl<T, R, F: FnOnce(Result<(), SendError<T>>) -> R> Case<R> for Sending<'_, T, 
     }
 
     fn finish(&mut self) -> R {
-        call_once(&mut self.then, self.item.take().map(SendError::Closed).map_or(Ok(()), Err))
+        call_once(&mut self.then, self.item.take().map(SendError::closed).map_or(Ok(()), Err))
     }
 }
 

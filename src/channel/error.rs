@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use crate::engine::FailureOrder;
 use crate::error::{Cancelled, Error};
 
 /// Why [`send`](super::Sender::send) failed. It holds the item.
@@ -48,7 +49,21 @@ pub enum TryRecvError {
     Closed,
 }
 
+impl RecvError {
+    /// The error of a receiver whose wait was ended by a close.
+    pub(super) fn closed() -> Self {
+        FailureOrder::saw_close();
+        Self::Closed
+    }
+}
+
 impl<T> SendError<T> {
+    /// The error of a sender whose wait was ended by a close.
+    pub(super) fn closed(item: T) -> Self {
+        FailureOrder::saw_close();
+        Self::Closed(item)
+    }
+
     /// The item that was not sent.
     pub fn into_inner(self) -> T {
         let (Self::Closed(item) | Self::Cancelled(item, _)) = self;

@@ -45,7 +45,7 @@ impl<T> Receiver<T> {
         let mut operation = Operation::new(&self.0.channel, Side::Receive, slot);
         operation.enlist(state, waker(), None, wake_may_wait);
         operation.wait()?;
-        operation.item().take().ok_or(RecvError::Closed)
+        operation.item().take().ok_or_else(RecvError::closed)
     }
 
     /// Receives a batch of at least one item and at most `max`, oldest first.
@@ -129,7 +129,7 @@ impl<T> Receiver<T> {
 
     /// Whether the channel is closed. Items may still be buffered.
     pub fn is_closed(&self) -> bool {
-        self.0.channel.lock().is_closed
+        self.0.is_closed()
     }
 
     /// How many items are buffered.

@@ -51,7 +51,7 @@ impl<T> Sender<T> {
         operation.enlist(state, waker(), None, wake_may_wait);
         match (operation.wait(), operation.item().take()) {
             (_, None) => Ok(()),
-            (Ok(()), Some(item)) => Err(SendError::Closed(item)),
+            (Ok(()), Some(item)) => Err(SendError::closed(item)),
             (Err(cancelled), Some(item)) => Err(SendError::Cancelled(item, cancelled)),
         }
     }
@@ -131,7 +131,7 @@ impl<T> Sender<T> {
         poll_fn(|context| match std::mem::take(&mut is_first) || operation.renew(context.waker()) {
             true => Poll::Pending,
             false => {
-                Poll::Ready(operation.item().take().map(SendError::Closed).map_or(Ok(()), Err))
+                Poll::Ready(operation.item().take().map(SendError::closed).map_or(Ok(()), Err))
             }
         })
         .await
@@ -145,7 +145,7 @@ impl<T> Sender<T> {
 
     /// Whether the channel is closed.
     pub fn is_closed(&self) -> bool {
-        self.0.channel.lock().is_closed
+        self.0.is_closed()
     }
 
     /// How many items are buffered.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::state::{Side, State};
+use crate::engine::FailureOrder;
 use crate::lowlevel::wake;
 use crate::shim::{SpinLock, SpinLockGuard};
 
@@ -54,7 +55,17 @@ impl<T> End<T> {
     }
 
     pub(super) fn close(&self) {
-        self.close_locked(self.channel.lock());
+        let state = self.channel.lock();
+        state.note_close();
+        self.close_locked(state);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        let is_closed = self.channel.lock().is_closed;
+        if is_closed {
+            FailureOrder::saw_close();
+        }
+        is_closed
     }
 
     /// Takes the lock once for each waiter, as there may be very many.
@@ -92,6 +103,8 @@ impl<T> Clone for End<T> {
 impl<T> Drop for End<T> {
     fn drop(&mut self) {
         let mut state = self.channel.lock();
+        // Even if this handle is not the last, the channel may close sooner for its going.
+        state.note_close();
         state.handles[self.side as usize] -= 1;
         if state.handles[self.side as usize] > 0 {
             return;

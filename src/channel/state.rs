@@ -16,6 +16,7 @@ use std::task::Waker;
 use super::error::{TryRecvError, TrySendError};
 use super::slot::{Loan, Slot};
 use super::waiters::{Position, Waiters};
+use crate::engine::FailureOrder;
 use crate::lowlevel::WaitQueue;
 use crate::shim::AtomicBool;
 use crate::shim::Ordering::{AcqRel, Acquire};
@@ -105,6 +106,7 @@ impl<T> State<T> {
     #[inline(always)]
     pub(super) fn put(&mut self, item: T) -> Result<Option<Waker>, TrySendError<T>> {
         if self.is_closed {
+            FailureOrder::saw_close();
             Err(TrySendError::Closed(item))
         } else if let Some(mut receiver) = self.claim(Side::Receive) {
             receiver.item = Some(item);
@@ -131,10 +133,21 @@ impl<T> State<T> {
             return Ok((first, sender.waker.take()));
         }
         let Some(first) = first else {
-            return Err(if self.is_closed { TryRecvError::Closed } else { TryRecvError::Empty });
+            if !self.is_closed {
+                return Err(TryRecvError::Empty);
+            }
+            FailureOrder::saw_close();
+            return Err(TryRecvError::Closed);
         };
         self.mark_ready(Side::Send);
         Ok((first, None))
+    }
+
+    /// Called before the channel is closed, or one of its handles is dropped.
+    pub(super) fn note_close(&self) {
+        if !self.is_closed {
+            FailureOrder::note_close();
+        }
     }
 
     /// Whether the buffer is empty, and large enough to be worth freeing.

@@ -67,6 +67,7 @@ pub(crate) use task::cancel_count::note_cancel;
 pub(crate) use task::context::Context;
 pub(crate) use task::deferred::{Deferred, DeferredJob};
 pub(crate) use task::executor_tag::ExecutorTag;
+pub(crate) use task::failure_order::FailureOrder;
 pub use task::foreign_waker::{wake, wake_may_wait};
 pub(crate) use task::hold::{
     blocking_waits, held, hold, is_async_task, must_not_wait, take_wake_up,

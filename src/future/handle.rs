@@ -11,7 +11,7 @@ use futures_core::FusedFuture;
 use super::chain::Chain;
 use super::chain::stage::typed;
 use super::state::FutureState;
-use crate::engine::{HoldCause, hold};
+use crate::engine::{FailureOrder, HoldCause, hold};
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::{WaitKind, checkpoint_shielded, wait_for};
 
@@ -232,7 +232,7 @@ impl<T: 'static, H: Hold> VCompletableFuture<T, H> {
         // A shared future's own claim may lag behind its work, and making it clones the value.
         let claimed = || hold(HoldCause::Callback, || self.hold.claim().state());
         if self.is_done() && claimed() != FutureState::Pending {
-            Ok(read(&self.into_chain()))
+            Ok(read(&self.into_chain()).inspect_err(|_| FailureOrder::forget()))
         } else {
             Err(self)
         }

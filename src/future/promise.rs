@@ -3,12 +3,12 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::task::{self, Poll};
+use std::task::{self, Poll, Waker};
 
 use super::chain::Chain;
 use super::chain::stage::{Outcome, erased};
 use super::handle::VCompletableFuture;
-use crate::engine::SpawnOptions;
+use crate::engine::{FailureOrder, SpawnOptions};
 use crate::error::{BoxError, Cancelled, Error, is_unwinding};
 use crate::lowlevel::{WaitKind, checkpoint, wait_for};
 
@@ -71,7 +71,7 @@ impl<T: Send + 'static> Promise<T> {
 impl<T> Promise<T> {
     /// Whether nobody waits any more: the future was cancelled, or dropped with no stage attached.
     pub fn is_abandoned(&self) -> bool {
-        self.chain().poll_abandoned(None).is_ready()
+        self.poll(None).is_ready()
     }
 
     /// Waits until the promise [is abandoned](Self::is_abandoned).
@@ -81,16 +81,17 @@ impl<T> Promise<T> {
     /// Fails if the caller is cancelled first, which leaves the promise as it was.
     pub fn wait_abandoned(&mut self) -> Result<(), Cancelled> {
         checkpoint()?;
-        wait_for(WaitKind::Future.wait(), |waker| self.chain().poll_abandoned(Some(waker)))
+        wait_for(WaitKind::Future.wait(), |waker| self.poll(Some(waker)))
     }
 
     /// The form of [`wait_abandoned`](Self::wait_abandoned) for async code.
     pub fn poll_abandoned(&mut self, context: &mut task::Context<'_>) -> Poll<()> {
-        self.chain().poll_abandoned(Some(context.waker()))
+        self.poll(Some(context.waker()))
     }
 
-    fn chain(&self) -> &Chain {
-        self.chain.as_ref().expect("only consuming the promise takes the chain")
+    fn poll(&self, waker: Option<&Waker>) -> Poll<()> {
+        let chain = self.chain.as_ref().expect("only consuming the promise takes the chain");
+        chain.poll_abandoned(waker).map(|()| FailureOrder::saw_close())
     }
 }
 
@@ -105,13 +106,21 @@ fn deliver(chain: Chain, outcome: Outcome) {
     }
 }
 
+#[cold]
+fn break_promise(chain: Chain) {
+    FailureOrder::note_close();
+    // This ticks the clock on behalf of whoever reads the error.
+    FailureOrder::next();
+    FailureOrder::keep_during(|| deliver(chain, Err(Box::new(Error::new(BrokenPromise)))));
+}
+
 impl<T> Drop for Promise<T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(chain) = self.chain.take()
             && chain.poll_abandoned(None).is_pending()
         {
-            deliver(chain, Err(Box::new(Error::new(BrokenPromise))));
+            break_promise(chain);
         }
     }
 }

@@ -179,7 +179,7 @@ impl StructuredTaskScope<ShutdownOnSuccess> {
         body: impl for<'scope> FnOnce(&'scope Race<'scope, 'env, T, E>) -> Result<(), E>,
     ) -> Result<T, E> {
         let mut has_entrants = false;
-        let policy = race::run(FirstSuccess(None), self.options, |race| {
+        let policy = race::run(FirstSuccess::new(), self.options, |race| {
             let result = body(race);
             has_entrants = race.has_entrants();
             result

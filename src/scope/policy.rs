@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use crate::engine::FailureOrder;
 use crate::error::{CancelReason, Cancelled};
 
 /// The first error cancels the other subtasks and the body, and is the scope's result. This is the
@@ -102,7 +103,13 @@ pub trait Policy: Send {
 }
 
 /// The state of [`ShutdownOnSuccess`]. It holds the winner, or until then the earliest error.
-pub(super) struct FirstSuccess<T, E>(pub(super) Option<Result<T, E>>);
+pub(super) struct FirstSuccess<T, E>(Option<Result<T, (E, FailureOrder)>>);
+
+impl<T, E> FirstSuccess<T, E> {
+    pub(super) fn new() -> Self {
+        Self(None)
+    }
+}
 
 impl<T: Send, E: From<Cancelled> + Send> Policy for FirstSuccess<T, E> {
     type Value = T;
@@ -110,16 +117,28 @@ impl<T: Send, E: From<Cancelled> + Send> Policy for FirstSuccess<T, E> {
     type Output = T;
 
     fn on_complete(&mut self, result: Result<T, E>) -> ControlFlow<()> {
-        if result.is_ok() {
-            self.0 = Some(result);
-            return ControlFlow::Break(());
+        let error = match result {
+            Ok(value) => {
+                self.0 = Some(Ok(value));
+                return ControlFlow::Break(());
+            }
+            Err(error) => error,
+        };
+        let order = FailureOrder::noted().unwrap_or_else(FailureOrder::next);
+        if !matches!(self.0, Some(Err((_, earliest))) if earliest <= order) {
+            self.0 = Some(Err((error, order)));
         }
-        self.0.get_or_insert(result);
         ControlFlow::Continue(())
     }
 
     /// If there is no result, every entrant was cancelled by the scope's own body or subtasks.
     fn finish(self) -> Result<T, E> {
-        self.0.unwrap_or_else(|| Err(Cancelled::from(CancelReason::Shutdown).into()))
+        let Some(result) = self.0 else {
+            return Err(Cancelled::from(CancelReason::Shutdown).into());
+        };
+        result.map_err(|(error, order)| {
+            FailureOrder::inherit(Some(order));
+            error
+        })
     }
 }

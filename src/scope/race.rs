@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::policy::Policy;
 use super::subtask::{Subtask, SubtaskState};
 use super::supervisor::{self, OnError, Options, RawScope, Supervisor};
+use crate::engine::FailureOrder;
 use crate::error::{Cancelled, Error};
 use crate::shield;
 use crate::shim::SpinLock;
@@ -40,7 +41,7 @@ struct LockedPolicy<P> {
 
 impl<P: Policy> DynPolicy<P::Value, P::Error> for LockedPolicy<P> {
     fn on_complete(&self, result: Result<P::Value, P::Error>) -> bool {
-        let _permit = shield(|| self.lock.acquire());
+        let _permit = FailureOrder::keep_during(|| shield(|| self.lock.acquire()));
         let Some((mut policy, had_decided)) = self.policy.lock().take() else { return false };
         let has_decided = had_decided || policy.on_complete(result).is_break();
         *self.policy.lock() = Some((policy, has_decided));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::engine::{CachedBox, Context, ScopedJoinHandle};
+use crate::engine::{CachedBox, Context, FailureOrder, ScopedJoinHandle};
 use crate::error::{CancelReason, Cancelled, Error};
 use crate::lowlevel::checkpoint_shielded;
 use crate::unhandled::Unread;
@@ -133,11 +133,15 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
         use SubtaskState::{Cancelled, Failed, Running, Skipped, Succeeded};
         let Ok(thread) = &self.thread else { return Skipped };
         let task = thread.handle.task();
-        match task.is_done() {
+        let state = match task.is_done() {
             false => Running,
             true if task.has_panicked() => Failed,
             true => [Succeeded, Running, Failed, Cancelled, Skipped][usize::from(task.note())],
+        };
+        if !matches!(state, Succeeded | Running) {
+            FailureOrder::forget();
         }
+        state
     }
 
     #[inline]

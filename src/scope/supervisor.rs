@@ -2,7 +2,8 @@
 //!
 //! A scope's error type is opaque, so only timing tells a cause from an effect: an error counts if
 //! the scope was not cancelled when it came. It is recorded before anything is cancelled, so no error
-//! that the cancel causes can overtake it.
+//! that the cancel causes can overtake it. An error that closed a channel on its way out counts from
+//! that earlier time; see [`FailureOrder`].
 
 use std::panic::Location;
 use std::sync::Arc;
@@ -10,7 +11,9 @@ use std::time::Duration;
 
 use super::limit::Limit;
 use super::subtask::{Failure, Outcome, OwnError, Queue, Subtask, SubtaskState};
-use crate::engine::{self, CachedBox, Context, Moment, ScopedJoinHandle, Site, Start};
+use crate::engine::{
+    self, CachedBox, Context, FailureOrder, Moment, ScopedJoinHandle, Site, Start,
+};
 use crate::error::{CancelReason, Cancelled, Error, catch};
 use crate::lowlevel::checkpoint_shielded;
 use crate::shim::Ordering::{Acquire, Release};
@@ -48,6 +51,8 @@ pub(super) struct Supervisor<E, X> {
 struct Failures<E> {
     /// If a panic takes its place as the result, it goes to the failure hook.
     first_error: Option<Box<Unread<E>>>,
+    /// The time of the first error or, while there is none, of the body's error after a cancel.
+    order: Option<FailureOrder>,
     /// The scope cancelled its subtasks itself, so their being cut short is no failure.
     is_shut_down: bool,
     /// The deadline or outer cancel that made a subtask fail or be skipped.
@@ -65,6 +70,7 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
             has_noted_cancel: AtomicBool::new(false),
             failures: SpinLock::new(Failures {
                 first_error: None,
+                order: None,
                 is_shut_down: false,
                 cut_short: None,
             }),
@@ -85,39 +91,58 @@ impl<E: From<Cancelled>, X> Supervisor<E, X> {
     {
         let deadline = options.timeout.map_or(Moment::NEVER, Moment::after);
         let site = Location::caller();
+        FailureOrder::forget();
         let result = RawScope::run(&*self, options.name, deadline, |scope| {
             body(scope).map_err(|error| body_failed(scope, error, site))
         });
-        let Failures { first_error, cut_short, .. } = self.failures.get_mut();
-        match (first_error.take().map(Unread::read), result, *cut_short) {
+        let Failures { first_error, order, cut_short, .. } = self.failures.get_mut();
+        let result = match (first_error.take().map(Unread::read), result, *cut_short) {
             (Some(error), ..) | (None, Err(Some(error)), _) => Err(error),
             (None, Ok(_), Some(cancelled)) => Err(cancelled.into()),
             (None, Ok(value), None) => Ok(value),
             (None, Err(None), _) => unreachable!("the body's error was recorded"),
-        }
+        };
+        result.inspect_err(|_| FailureOrder::inherit(*order))
     }
 }
 
 /// Gives the error back if the scope was cancelled already.
 #[cold]
 fn body_failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E, site: Site) -> Option<E> {
-    match scope.body_region().check() {
-        Ok(()) => fail(scope, error, site),
-        Err(_) => Some(error),
+    let noted = FailureOrder::noted();
+    if scope.body_region().check().is_err() {
+        let mut failures = scope.state.failures.lock();
+        if failures.first_error.is_none() {
+            failures.order = noted;
+            return Some(error);
+        } else if noted.is_none() {
+            return Some(error);
+        }
     }
+    fail(scope, error, noted, site)
 }
 
 /// Cancels the scope. Gives the error back if another came first.
-fn fail<E, X>(scope: &RawScope<'_, '_, E, X>, error: E, site: Site) -> Option<E> {
+fn fail<E, X>(
+    scope: &RawScope<'_, '_, E, X>,
+    error: E,
+    noted: Option<FailureOrder>,
+    site: Site,
+) -> Option<E> {
+    let order = Some(noted.unwrap_or_else(FailureOrder::next));
     let error = Unread::new(error, site, Some(describe_displaced));
     let mut failures = scope.state.failures.lock();
-    let later = match failures.first_error {
-        Some(_) => Some(error),
-        None => failures.first_error.replace(error),
+    let is_first = failures.first_error.is_none() || order < failures.order;
+    let later = if is_first {
+        failures.order = order;
+        failures.first_error.replace(error)
+    } else {
+        Some(error)
     };
     drop(failures);
     scope.body_region().cancel(CancelReason::SiblingFailed);
-    later.map(Unread::read)
+    // An error that this one displaced belongs to another thread, and is dropped.
+    later.map(Unread::read).filter(|_| !is_first)
 }
 
 /// A scope's errors need not be printable, so this can give only their type.
@@ -252,8 +277,11 @@ impl<E, X> Drop for Permit<'_, '_, E, X> {
     }
 }
 
-/// Why the calling subtask is cancelled, if it is. Its error then fails nothing.
+/// Why the calling subtask is cancelled, unless it was failing before that. Its error then fails nothing.
 pub(super) fn cancellation<E, X>(scope: &RawScope<'_, '_, E, X>) -> Option<Cancelled> {
+    if FailureOrder::noted().is_some() {
+        return None;
+    }
     if Context::with(|context| context.task().cancel_requested()) {
         return Some(CancelReason::Requested.into());
     }
@@ -284,7 +312,8 @@ fn failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> CachedBox<Failure<E
     let (state, cancelled, error) = match (cancellation(scope), &scope.state.on_error) {
         (Some(cancelled), _) => (SubtaskState::Cancelled, cancelled, OwnError::AfterCancel(error)),
         (None, OnError::FailScope) => {
-            let later = fail(scope, error, site).map_or(OwnError::None, OwnError::AfterCancel);
+            let later = fail(scope, error, FailureOrder::noted(), site)
+                .map_or(OwnError::None, OwnError::AfterCancel);
             (SubtaskState::Failed, sibling_failed, later)
         }
         (None, OnError::Keep(describe)) => {

@@ -12,6 +12,7 @@ mod blocking_pool;
 mod cancel_trees;
 mod cancellation;
 mod channels;
+mod closing_failures;
 mod continuations;
 mod deadlines;
 mod descriptors;

@@ -4,6 +4,7 @@ pub(crate) mod cancel_count;
 pub(crate) mod context;
 pub(crate) mod deferred;
 pub(crate) mod executor_tag;
+pub(crate) mod failure_order;
 pub(crate) mod foreign_waker;
 pub(crate) mod hold;
 pub(crate) mod locals;

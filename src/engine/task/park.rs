@@ -15,6 +15,7 @@ use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::stack_request::{self, Sample};
 use crate::engine::observe::status::{WaitKind, Waiting};
 use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
+use crate::engine::task::failure_order::FailureOrder;
 use crate::engine::task::hold::{TaskWait, hold};
 use crate::engine::task::raw::RawJoinHandle;
 use crate::engine::task::spans;
@@ -217,6 +218,7 @@ impl<T> RawJoinHandle<T> {
             checkpoint_shielded();
             return Ok(());
         }
+        FailureOrder::forget();
         let id = self.task().id;
         wait_for(WaitKind::Join.wait().on_thread(&move || id), |waker| self.poll_done(waker))
             .inspect_err(|_| checkpoint_shielded())
@@ -236,6 +238,7 @@ impl Context {
     #[inline]
     fn spend_budget(&self) {
         debug_assert_unlocked("wait");
+        self.failing_since.set(None);
         match self.budget.get().checked_sub(1) {
             Some(left) => self.budget.set(left),
             None => self.renew_budget(),
@@ -253,6 +256,7 @@ impl Context {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn block(&self, wait: Wait<'_>) {
         debug_assert_unlocked("wait");
+        self.failing_since.set(None);
         if let Blocker::Os(blocker) = &self.blocker {
             return self.block_os_thread(blocker, wait);
         }

@@ -21,6 +21,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::ptr::{self, NonNull};
 
+use crate::engine::task::failure_order::FailureOrder;
 use crate::engine::time::clock::Moment;
 use crate::engine::wake::key::WakeKey;
 use crate::error::{CancelReason, Cancelled};
@@ -136,7 +137,9 @@ impl Region {
             }
             match region.parent() {
                 Some(parent) if state == 0 => region = parent,
-                _ if self.deadline().has_passed() => return Err(CancelReason::Deadline.into()),
+                _ if self.deadline().has_passed() => {
+                    return Err(cancelled(CancelReason::Deadline as u8));
+                }
                 _ => return Ok(()),
             }
         }
@@ -341,6 +344,7 @@ impl Drop for Canceller {
 
 #[cold]
 fn cancelled(state: u8) -> Cancelled {
+    FailureOrder::forget();
     CancelReason::from_code(state & REASON).expect("only reasons are stored").into()
 }
 

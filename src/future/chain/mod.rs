@@ -28,7 +28,7 @@ use self::queue::Queue;
 use self::stage::{Outcome, Stage, StageExecutor, skip_all};
 use super::state::FutureState;
 use super::trampoline::{self, contain};
-use crate::engine::{self, CachedArc, Cancellable, DetachedRegion, Site};
+use crate::engine::{self, CachedArc, Cancellable, DetachedRegion, FailureOrder, Site};
 use crate::error::{CancelReason, Error};
 use crate::shim::{SpinLock, SpinLockGuard};
 use crate::unhandled::report;
@@ -243,6 +243,7 @@ impl Chain {
         let mut state = self.lock();
         _consumer = take(&mut state.consumer);
         if state.is_abandoned() {
+            FailureOrder::note_close();
             let source = state.source.for_abandoning();
             drop(state);
             source.abandon();

@@ -19,6 +19,7 @@ use corosensei::Yielder;
 use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::{Status, StatusTable};
 use crate::engine::task::deferred::Deferred;
+use crate::engine::task::failure_order::FailureOrder;
 use crate::engine::task::hold::Holds;
 use crate::engine::task::locals::Locals;
 use crate::engine::task::raw::TaskRef;
@@ -97,6 +98,8 @@ pub(crate) struct Level {
 pub(crate) struct Context {
     pub(crate) regions: Cell<Regions>,
     pub(crate) budget: Cell<u32>,
+    /// See [`FailureOrder`].
+    pub(crate) failing_since: Cell<Option<FailureOrder>>,
     pub(crate) holds: Holds,
     pub(crate) has_yielded: Cell<bool>,
     /// Whether a switch is calling a `tracing` subscriber.
@@ -131,6 +134,7 @@ impl Context {
         Self {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
             budget: Cell::new(BUDGET),
+            failing_since: Cell::new(None),
             holds: Holds::new(),
             has_yielded: Cell::new(false),
             is_moving_spans: Cell::new(false),
