@@ -120,7 +120,7 @@ mod tests {
             }
             queue.push(task);
         }
-        sweep_shared(&queue, |_cancelled| drop(take(&queue)));
+        sweep_shared(&queue, |_cancelled| _ = take(&queue));
         let ids: Vec<_> = std::iter::from_fn(|| take(&queue)).map(|task| task.id).collect();
         assert!(ids.len() == 6 && ids.is_sorted(), "{ids:?}");
     }
