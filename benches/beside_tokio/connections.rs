@@ -82,8 +82,13 @@ async fn serve_on_tokio(listener: TcpListener) -> io::Result<()> {
 /// Gives the busiest OS thread's requests as a multiple of an even share, and the µs for a request.
 fn drive(address: SocketAddr, spinners: usize) -> io::Result<(f64, f64)> {
     let is_opening = AtomicBool::new(true);
+    let spin = || {
+        while is_opening.load(Relaxed) {
+            std::hint::spin_loop();
+        }
+    };
     let streams = thread::scope(|s| {
-        (0..spinners).for_each(|_| drop(s.spawn(|| while is_opening.load(Relaxed) {})));
+        (0..spinners).for_each(|_| drop(s.spawn(spin)));
         let streams: io::Result<Vec<_>> = (0..CONNECTIONS).map(|_| open(address)).collect();
         is_opening.store(false, Relaxed);
         streams

@@ -105,7 +105,7 @@ async fn workers_on_tokio(size: usize, count: usize) {
             compute(MICROS);
         }
     };
-    let tasks = vec![Arc::new(Mutex::new(jobs)); count].into_iter().map(worker).collect();
+    let tasks = std::iter::repeat_n(Arc::new(Mutex::new(jobs)), count).map(worker).collect();
     feed(sender, size, tasks).await;
 }
 
