@@ -140,9 +140,14 @@ fn run<F: Future>(mut future: Pin<&mut F>) -> Result<F::Output, Cancelled> {
         } else if engine::blocking_waits() != waits_before {
             return run_with_flag(&mut poll);
         }
-        // A future that has woken itself wants to let others run.
-        if engine::take_wake_up() { yield_now()? } else { park(WaitKind::Future.wait())? }
+        if engine::take_wake_up() { let_others_run()? } else { park(WaitKind::Future.wait())? }
     }
+}
+
+/// What a future that has woken itself asks for. An OS thread has no neighbours to yield to.
+#[inline]
+fn let_others_run() -> Result<(), Cancelled> {
+    if is_virtual() { yield_now() } else { checkpoint() }
 }
 
 /// Goes on with a future that makes blocking calls. Those can use up a wake-up of the thread's own
@@ -156,7 +161,7 @@ fn run_with_flag<T>(poll: &mut dyn FnMut(&Waker) -> Poll<T>) -> Result<T, Cancel
             return Ok(output);
         }
         if flag.is_woken.load(Acquire) {
-            if is_virtual() { yield_now()? } else { checkpoint()? }
+            let_others_run()?;
         }
         while !flag.is_woken.swap(false, AcqRel) {
             park(WaitKind::Future.wait())?;
