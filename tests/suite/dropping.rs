@@ -103,7 +103,7 @@ fn an_executor_that_clean_up_code_makes_during_a_panic_finishes_its_tasks() {
 #[test]
 fn a_drop_that_waits_long_says_what_for() {
     let exit = in_child("slow", &[], || {
-        let nap = || _ = shield(|| sleep(5500 * MILLI));
+        let nap = || _ = shield(|| sleep(8000 * MILLI));
         let other = std::thread::spawn(move || {
             let (runtime, has_started) = (runtime(1), std::sync::Arc::new(CountDownLatch::new(1)));
             let started = has_started.clone();

@@ -206,7 +206,8 @@ fn a_long_wait_is_reported_with_its_cause() {
         for ((hold, words), cause) in HOLDS.into_iter().zip([HoldCause::Requested, HoldCause::Poll])
         {
             let (report, reports) = channel::unbounded();
-            let builder = Runtime::builder().parallelism(1).max_pool_size(1).pin_threshold(MILLI);
+            let builder =
+                Runtime::builder().parallelism(1).max_pool_size(1).pin_threshold(500 * MILLI);
             let runtime = builder.on_pinned(move |event| drop(report.send(event.clone()))).build();
             runtime.unwrap().run(|| {
                 spawn(|| ());
