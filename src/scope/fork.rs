@@ -99,7 +99,7 @@ impl<'scope, 'env, E> Scope<'scope, 'env, E> {
     }
 
     /// Cancels all subtasks, present and future, but not the body. Their errors from now on fail
-    /// nothing.
+    /// nothing, with the same exception as for [`Subtask::cancel`].
     pub fn shutdown(&self) {
         supervisor::shutdown(&self.0);
     }

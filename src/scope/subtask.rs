@@ -121,7 +121,8 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
         })
     }
 
-    /// Cancels this subtask alone. An error that it returns from now on fails nothing.
+    /// Cancels this subtask alone. An error that it returns from now on fails nothing, unless it had
+    /// already dropped a channel end or a promise on its way out.
     pub fn cancel(&self) {
         if let Ok(thread) = &self.thread {
             thread.handle.task().cancel();

@@ -473,12 +473,13 @@ fn connections_are_shared_evenly_between_busy_carriers() {
             std::thread::sleep(5 * MILLI);
         }
         // A carrier that loses its core for a while is rightly passed over, so one round may be uneven.
-        until(|| {
+        let was_even = (0..100).any(|_| {
             started.store(0, SeqCst);
             crowd(home).unwrap();
             (90..=110).contains(&here.swap(0, SeqCst))
         });
         busy.cancel();
+        assert!(was_even);
     });
 }
 
