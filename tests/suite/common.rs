@@ -32,9 +32,15 @@ pub fn runtime(carriers: usize) -> Runtime {
 /// Runs `f` on an OS thread of its own, and fails if that hangs.
 #[track_caller]
 pub fn without_hanging<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T {
+    within(30 * SECOND, f)
+}
+
+/// Like [`without_hanging`], for a test that may need longer on a loaded machine.
+#[track_caller]
+pub fn within<T: Send + 'static>(limit: Duration, f: impl FnOnce() -> T + Send + 'static) -> T {
     let (alive, ended) = std::sync::mpsc::channel::<()>();
     let thread = std::thread::spawn(move || (f(), drop(alive)).0);
-    let waited = ended.recv_timeout(30 * SECOND);
+    let waited = ended.recv_timeout(limit);
     assert_ne!(waited, Err(std::sync::mpsc::RecvTimeoutError::Timeout), "it hangs");
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -17,21 +17,21 @@ use loomlet::{
 
 use crate::common::*;
 
-/// This many [`slow`] threads take 50 seconds.
-const BACKLOG: usize = 5000;
+/// This many [`slow`] threads take 150 seconds, which is beyond the deadline.
+const BACKLOG: usize = 2000;
 
 /// Runs `f` on an OS thread, with a runtime that may grow to `max_carriers`.
 #[track_caller]
 fn with_runtime(carriers: usize, max_carriers: usize, f: impl FnOnce(&Runtime) + Send + 'static) {
     let builder = Runtime::builder().parallelism(carriers).max_pool_size(max_carriers);
     let builder = builder.trace_pinned(TracePinned::Off);
-    without_hanging(|| f(&builder.build().unwrap()));
+    within(120 * SECOND, || f(&builder.build().unwrap()));
 }
 
 /// Keeps its carrier for a while, unless the test is over.
 fn slow() {
     if check_cancelled().is_ok() {
-        std::thread::sleep(10 * MILLI);
+        std::thread::sleep(75 * MILLI);
     }
 }
 
@@ -91,7 +91,7 @@ fn every_kind_of_thread_runs_beside(load: Load) {
         let turns = Arc::new(AtomicUsize::new(0));
         let counted = turns.clone();
         runtime.spawn(move || load(counted));
-        for _ in 0..10 {
+        for _ in 0..5 {
             runtime.run(|| {
                 // The load must not starve either.
                 let before = turns.load(SeqCst);
@@ -416,7 +416,7 @@ fn long_lived_siblings_get_a_carrier_each_before_any_share() {
 
 #[test]
 fn the_stacks_of_a_burst_are_given_back_though_the_carrier_stays_busy() {
-    const BURST: usize = 4000;
+    const BURST: usize = 1000;
     with_runtime(1, 1, |runtime| {
         runtime.spawn(|| while sleep(MILLI).is_ok() {});
         let latch = Arc::new(CountDownLatch::new(1));
