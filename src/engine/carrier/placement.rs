@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::local::Carrier;
 use super::remote::{Offer, Remote};
 use crate::engine::task::raw::{Origin, Runnable};
-use crate::engine::tuning::{FEW, MANY, WORTH_A_WAKE_UP};
+use crate::engine::tuning::{FEW, MANY};
 
 /// The carrier that the last of each set of siblings started on, in a hash table that forgets a
 /// set at a collision.
@@ -71,7 +71,7 @@ impl Carrier {
         }
         let target = if is_bulk && profile.gain_of_moving().is_zero() {
             return Some(task);
-        } else if !is_bulk && profile.cost() >= WORTH_A_WAKE_UP {
+        } else if !is_bulk && profile.is_often_costly() {
             self.after_last_sibling(&task)
         } else if self.remote.live() > FEW as u64 && task.is_one_of(FEW) {
             self.emptier_carrier()

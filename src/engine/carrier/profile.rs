@@ -1,8 +1,8 @@
 //! What each kind of thread has cost lately, and whether it waits.
 //!
 //! A *kind* is one closure type at one call site. The scheduler cannot move a thread once it has
-//! started, so it judges a new one by the others of its kind. A few of those are timed: at most one
-//! in each `WORTH_A_WAKE_UP`, so that timing costs next to nothing. A kind that is not known yet
+//! started, so it judges a new one by the others of its kind. A few of those are timed: on average
+//! one in each `WORTH_A_WAKE_UP`, so that timing costs next to nothing. A kind that is not known yet
 //! counts as one that waits and is costly.
 
 use std::cell::{Cell, RefCell};
@@ -14,7 +14,9 @@ use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, WORTH_A_WAKE_UP};
 
 /// A thread is timed no further than this, which is all that a decision needs.
-const MAX_COST: Duration = WORTH_A_WAKE_UP.saturating_mul(4);
+const MAX_COST: Duration = WORTH_A_WAKE_UP.saturating_mul(2);
+/// This allows eight samples in a row, which is as many as a profile remembers.
+const BURST: Duration = WORTH_A_WAKE_UP.saturating_mul(7);
 const TABLE_BITS: u32 = 10;
 
 /// One kind's figures. Carriers update them without a lock, since losing an update does no harm.
@@ -27,6 +29,8 @@ pub(crate) struct Profile {
     last_cost: AtomicU32,
     /// A bit for each of the last eight timed threads, set if it waited. The newest is the lowest.
     waited: AtomicU8,
+    /// The same, set if it was costly.
+    costly: AtomicU8,
     next_sample: AtomicU64,
 }
 
@@ -34,6 +38,12 @@ impl Profile {
     #[inline]
     pub(crate) fn cost(&self) -> Duration {
         Duration::from_nanos(self.cost.load(Relaxed).into())
+    }
+
+    /// Whether its threads are costly, or at least some of them, as the stages of a pipeline can be.
+    #[inline]
+    pub(crate) fn is_often_costly(&self) -> bool {
+        self.cost() >= WORTH_A_WAKE_UP || self.costly.load(Relaxed).count_ones() >= 2
     }
 
     #[inline]
@@ -54,6 +64,8 @@ impl Profile {
     /// A thread that lost its core for a while seems costly, so a high cost counts only if the last
     /// one was high too.
     fn add_cost(&self, cost: Duration) {
+        self.costly
+            .store(self.costly.load(Relaxed) << 1 | u8::from(cost >= WORTH_A_WAKE_UP), Relaxed);
         let cost = cost.min(MAX_COST).subsec_nanos();
         let confirmed = cost.min(self.last_cost.swap(cost, Relaxed));
         self.cost.store(self.cost.load(Relaxed).midpoint(confirmed), Relaxed);
@@ -88,6 +100,7 @@ impl Profiles {
             profile.kind.store(kind, Relaxed);
             profile.cost.store(2 * WORTH_A_WAKE_UP.subsec_nanos(), Relaxed);
             profile.last_cost.store(u32::MAX, Relaxed);
+            profile.costly.store(0, Relaxed);
             // The first timed thread shifts this bit out.
             profile.waited.store(1 << 7, Relaxed);
         }
@@ -115,12 +128,23 @@ pub(crate) struct Sampler {
 impl Sampler {
     /// Called as a thread starts.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn on_start(&self, profiles: &Profiles, kind: usize) {
+    pub(crate) fn on_start(
+        &self,
+        profiles: &Profiles,
+        kind: usize,
+        is_one_of_few: impl FnOnce() -> bool,
+    ) {
         let next_sample = &profiles.of(kind).next_sample;
         if next_sample.load(Relaxed) <= Moment::recent().0 {
             std::hint::cold_path();
             let now = Moment::now();
-            next_sample.store((now + WORTH_A_WAKE_UP).0, Relaxed);
+            // A few siblings may differ, as a pipeline's stages do, so not only the first is timed.
+            let burst = if is_one_of_few() { BURST } else { Duration::ZERO };
+            let earliest = now.0.saturating_sub(burst.as_nanos() as u64);
+            next_sample.store(
+                (Moment(next_sample.load(Relaxed).max(earliest)) + WORTH_A_WAKE_UP).0,
+                Relaxed,
+            );
             self.running.set(Some((Sample { kind, spent: 0, has_waited: false }, now)));
         }
     }

@@ -14,6 +14,7 @@ use crate::engine::task::context::{Blocker, Context, Resume, Suspend};
 use crate::engine::task::raw::{Extras, Runnable};
 use crate::engine::task::thread_locals::changes::{self, Changes};
 use crate::engine::time::clock::Moment;
+use crate::engine::tuning::FEW;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::error::{CancelReason, Payload, catch, discard_panic};
 use crate::platform::{Bounds, Stack};
@@ -98,7 +99,9 @@ fn run_thread(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
     });
     carrier.pending_exits.flush_before(|| sibling_key);
     carrier.publish(Some(fiber.slot));
-    carrier.sampler.on_start(&carrier.runtime.profiles, task.kind());
+    carrier.sampler.on_start(&carrier.runtime.profiles, task.kind(), || {
+        scope.is_some_and(|it| it.count.get() <= FEW)
+    });
     carrier.remote.progress.started.add(1);
     carrier.remote.waits.end(task.made_at);
 

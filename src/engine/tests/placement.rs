@@ -2,13 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fixture::{MICRO, MILLI, empty_task, sample, with_carriers};
+use super::fixture::{MICRO, MILLI, advance, empty_task, sample, with_carriers};
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::remote::{Offer, Remote};
 use crate::engine::carrier::runtime_state::take;
 use crate::engine::carrier::time_share::Source;
 use crate::engine::spawn::options::SpawnOptions;
 use crate::engine::task::raw::Runnable;
+use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{FEW, MANY};
 
 /// Makes `task` on the first carrier, and gives the index of the one that is to start it.
@@ -30,6 +31,27 @@ fn siblings_that_wait_go_to_each_carrier_in_turn_if_they_are_unknown_or_costly()
         assert_eq!(place_siblings(carriers), [0, 1, 2]);
         sample(&carriers[0], 32, 150 * MICRO, true);
         assert_eq!(place_siblings(carriers), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn siblings_are_spread_if_only_some_of_them_are_costly() {
+    with_carriers::<2>(2, |carriers| {
+        let (sampler, profiles) = (&carriers[0].sampler, &carriers[0].runtime.profiles);
+        sample(&carriers[0], 32, MICRO, true);
+        advance(MILLI);
+        Moment::refresh();
+        // All five start at once, and the first is cheap.
+        for slot in 0..5 {
+            sampler.on_start(profiles, empty_task().kind(), || true);
+            sampler.on_suspend(profiles, slot);
+        }
+        for (slot, cost) in [(1, MILLI), (2, MILLI), (0, MICRO), (3, MICRO), (4, MICRO)] {
+            sampler.on_resume(slot);
+            advance(cost);
+            sampler.on_end(profiles);
+        }
+        assert_eq!(place_siblings(carriers), [0, 1]);
     });
 }
 
