@@ -149,7 +149,7 @@ fn a_chain_of_held_waits_may_be_longer_than_the_default_limit_on_spares() {
     }
     let builder =
         Runtime::builder().parallelism(1).trace_pinned(TracePinned::Off).on_pinned(|_| ());
-    assert_eq!(without_hanging(|| builder.build().unwrap().run(|| nest(270))), 270);
+    assert_eq!(within(120 * SECOND, || builder.build().unwrap().run(|| nest(270))), 270);
 }
 
 #[test]

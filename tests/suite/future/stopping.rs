@@ -332,8 +332,10 @@ fn a_timeout_stops_work_that_never_gives_up_its_carrier() {
 fn closing_a_runtime_cancels_its_futures() {
     let (log, runtime) = (Log::new(), runtime(1));
     let (work, stage, delayed) = runtime.run(|| {
+        let work = endless::<u8>(&log);
+        loomlet::yield_now().unwrap();
         let stage = Future::run_async(|| ()).try_then_apply(|()| Ok(sleep(Duration::MAX)?));
-        let futures = (endless::<u8>(&log), stage, after(HOUR, Ok(1)));
+        let futures = (work, stage, after(HOUR, Ok(1)));
         loomlet::yield_now().unwrap();
         futures
     });
