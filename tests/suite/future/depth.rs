@@ -15,7 +15,9 @@ const MILLION: usize = 1_000_000;
 const MANY: usize = 50_000;
 
 fn on_a_small_stack(f: impl FnOnce() + Send) {
-    Runtime::builder().parallelism(1).stack_size(128 << 10).build().unwrap().run(f);
+    // AddressSanitizer makes each frame several times larger.
+    let size = if cfg!(loomlet_asan) { 512 << 10 } else { 128 << 10 };
+    Runtime::builder().parallelism(1).stack_size(size).build().unwrap().run(f);
 }
 
 fn chain(
