@@ -78,7 +78,8 @@ impl Ticker {
     /// Takes a tick if one is due. It never waits.
     pub fn try_tick(&mut self) -> Option<Instant> {
         let now = now();
-        let late = now.checked_duration_since(self.next?)?;
+        // On Windows, `checked_duration_since` takes an instant that is slightly later for the same.
+        let late = now - self.next.filter(|next| *next <= now)?;
         let due = now - Duration::from_nanos_u128(late.as_nanos() % self.period.as_nanos());
         self.next = due.checked_add(self.period);
         Some(due)
