@@ -81,7 +81,7 @@ pub(crate) struct Load {
     is_on_duty: AtomicBool,
     /// Set by the watchdog or by a held wait, and cleared when the carrier moves on.
     pub(crate) is_stuck: shim::AtomicBool,
-    /// Whether threads that were assigned to it have been waiting for a time slice.
+    /// Whether threads that were assigned to it have kept waiting for longer than a burst explains.
     is_overloaded: AtomicBool,
     /// An [`Offer`] below `Stuck`.
     offer: shim::AtomicU8,

@@ -14,7 +14,7 @@ use crate::engine::carrier::remote::Offer;
 use crate::engine::carrier::time_share::Source;
 use crate::engine::fiber::inspect;
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::{IO_POLL_PERIOD, MAINTENANCE_PERIOD, MANY, TIME_SLICE};
+use crate::engine::tuning::{IO_POLL_PERIOD, MAINTENANCE_PERIOD, MANY, STUCK_AFTER, TIME_SLICE};
 use crate::engine::wake::ready_queue::ReadyQueue;
 
 /// When each part of the maintenance is due.
@@ -27,8 +27,8 @@ pub(super) struct Schedule {
     slice_end: Moment,
     /// Whether the carrier has slept, and so polled for I/O, since it last had work.
     pub(super) has_slept: bool,
-    /// Whether any assigned thread was waiting when the last slice ended.
-    had_assigned: bool,
+    /// Since when assigned threads have been waiting at the end of every slice.
+    assigned_since: Option<Moment>,
     pub(super) sweeps: Sweeps,
 }
 
@@ -40,7 +40,7 @@ impl Schedule {
             next_poll: now,
             slice_end: now,
             has_slept: false,
-            had_assigned: false,
+            assigned_since: None,
             sweeps: Sweeps::default(),
         }
     }
@@ -55,6 +55,7 @@ impl Schedule {
     pub(super) fn restart(&mut self, now: Moment) {
         self.counted_until = now;
         if std::mem::take(&mut self.has_slept) {
+            self.assigned_since = None;
             (self.next_poll, self.slice_end) = (now + IO_POLL_PERIOD, now + TIME_SLICE);
         }
     }
@@ -135,9 +136,10 @@ impl Scheduler<'_> {
         if is_newly_behind {
             carrier.runtime.wake_idle_carrier();
         }
-        let has_assigned = !remote.assigned.is_empty();
-        let had_assigned = std::mem::replace(&mut self.schedule.had_assigned, has_assigned);
-        remote.set_overloaded(had_assigned && has_assigned);
+        // A burst takes a few slices to start. Turning it away would leave the carriers uneven for good.
+        let since = &mut self.schedule.assigned_since;
+        *since = (!remote.assigned.is_empty()).then(|| since.unwrap_or(now));
+        remote.set_overloaded(since.is_some_and(|since| now.since(since) >= STUCK_AFTER));
         if carrier.takes_shared_work() {
             carrier.steal(if remote.local_len() == 0 { Offer::Behind } else { Offer::Stuck });
         }

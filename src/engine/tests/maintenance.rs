@@ -125,7 +125,7 @@ fn a_carrier_that_keeps_running_out_of_work_but_never_sleeps_polls_for_io() {
 }
 
 #[test]
-fn a_carrier_is_overloaded_while_its_assigned_threads_wait_longer_than_a_slice() {
+fn a_carrier_is_overloaded_while_its_assigned_threads_wait_longer_than_a_burst_explains() {
     with_carriers(1, |[carrier]| {
         let (during, after) = run(carrier, |runtime| {
             let (remote, (report, reports)) = (&runtime.remotes[0], channel::unbounded());
@@ -143,7 +143,7 @@ fn a_carrier_is_overloaded_while_its_assigned_threads_wait_longer_than_a_slice()
             (0..3).for_each(|_| _ = take_turn(MILLI));
             (during, remote.is_overloaded())
         });
-        assert_eq!((during[50], after), (true, false));
+        assert_eq!((during[3], during[50], after), (false, true, false));
     });
 }
 
