@@ -1,10 +1,8 @@
 //! Times whole workloads on loomlet and its peers, each run in a fresh process.
 //!
 //! `cargo bench --bench workloads [-- WORKLOAD...]` runs loomlet and tokio. `benches/peers` adds
-//! may, Go and Java by setting `PEER_MAY`, `PEER_GO` and `PEER_JAVA` to their commands. `CHART`
-//! names an SVG file to draw the leads in.
+//! may, Go and Java by setting `PEER_MAY`, `PEER_GO` and `PEER_JAVA` to their commands.
 
-mod chart;
 mod harness;
 mod on_loomlet;
 mod on_tokio;
@@ -85,7 +83,6 @@ fn compare() {
     println!("| workload | {} | lead |\n|{}", names.join(" | "), "---|".repeat(names.len() + 2));
 
     let wanted: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let mut leads = Vec::new();
     for workload in
         WORKLOADS.iter().filter(|it| wanted.is_empty() || wanted.iter().any(|name| name == it.name))
     {
@@ -115,10 +112,6 @@ fn compare() {
         });
         let lead_cell = lead.map_or("-".to_owned(), |lead| format!("{lead:.2}"));
         println!("| {} | {} | {lead_cell} |", workload.name, cells.collect::<Vec<_>>().join(" | "));
-        leads.extend(lead.map(|lead| (workload.name, lead)));
-    }
-    if let Ok(file) = env::var("CHART") {
-        std::fs::write(file, chart::draw(&leads)).unwrap();
     }
 }
 

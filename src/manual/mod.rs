@@ -38,7 +38,7 @@ page!(executors, "executors.md");
 page!(futures, "futures.md");
 page!(io, "io.md");
 page!(limits, "limits.md");
-page!(performance, "performance.md", "leads.svg");
+page!(performance, "performance.md");
 page!(platforms, "platforms.md");
 page!(safety, "safety.md");
 page!(scopes, "scopes.md");
