@@ -1,4 +1,67 @@
 //! Programs that must not compile. Each has a twin that does, so that a typo cannot pass for proof.
+//!
+//! The first of them are the errors in `docs/compiler-errors.md`. Where no twin follows, it is the cure
+//! that the page or the item's rustdoc shows.
+//!
+//! ```compile_fail,E0283
+//! # use loomlet::{Error, scope};
+//! let answer = scope(|s| Ok(s.fork(|| Ok(42)).join()?))?;
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! ```compile_fail,E0277
+//! use loomlet::{Cancelled, channel::Sender};
+//!
+//! #[derive(Debug, thiserror::Error)]
+//! enum JobError {
+//!     #[error(transparent)]
+//!     Cancelled(#[from] Cancelled),
+//! }
+//!
+//! fn produce(rows: &Sender<u32>) -> Result<(), JobError> {
+//!     rows.send(1)?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! ```compile_fail,E0521
+//! use loomlet::channel::Sender;
+//!
+//! fn pass_on<'a>(line: &'a str, lines: &Sender<&'a str>) -> anyhow::Result<()> {
+//!     lines.send(line)?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! ```compile_fail,E0499
+//! # use loomlet::channel::{Select, unbounded};
+//! # let ((_a, urgent), (_b, routine)) = (unbounded::<u32>(), unbounded::<u32>());
+//! let mut jobs = Vec::new();
+//! Select::new().recv(&urgent, |job| jobs.push(job)).recv(&routine, |job| jobs.push(job)).try_now();
+//! ```
+//!
+//! ```compile_fail,E0277
+//! static PORT: loomlet::sync::OnceCell<u16> = loomlet::sync::OnceCell::new();
+//! let port = PORT.get_or_try_init(|| "8080".parse::<u16>());
+//! ```
+//!
+//! ```
+//! static PORT: loomlet::sync::OnceCell<u16> = loomlet::sync::OnceCell::new();
+//! assert_eq!(PORT.get_or_try_init_uncancellable(|| "8080".parse::<u16>()), Ok(&8080));
+//! ```
+//!
+//! ```compile_fail,E0277
+//! static BUSY: loomlet::sync::Mutex<()> = loomlet::sync::Mutex::new(());
+//! let guard = BUSY.lock();
+//! loomlet::spawn(move || drop(guard));
+//! ```
+//!
+//! ```
+//! static BUSY: loomlet::sync::Semaphore = loomlet::sync::Semaphore::new(1);
+//! let permit = BUSY.acquire()?;
+//! loomlet::spawn(move || drop(permit));
+//! # Ok::<(), loomlet::Cancelled>(())
+//! ```
 
 /// A fork cannot borrow what dies with the scope's body.
 ///

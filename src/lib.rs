@@ -52,6 +52,10 @@
 //! | `tower` | no | Plain functions as tower services. |
 //! | `ureq` | no | An HTTP client whose calls park. |
 //! | `web` | no | Plain functions as axum handlers, and a server. It turns on `signal`, `tokio` and `tower`. |
+//!
+//! With `tracing`, a thread exits its spans when it parks and enters them again when it resumes, as
+//! an instrumented future does. So layers see several enters for one span, and its busy time leaves
+//! out waits.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

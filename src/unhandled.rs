@@ -19,6 +19,8 @@ static HOOK: SpinLock<Option<Hook>> = SpinLock::new(None);
 /// OS thread could be had. The hook gets the failure and the line that started the work, on
 /// whichever thread let go of it last. By default both are printed to standard error.
 ///
+/// A subtask's error also comes here if a panic takes its place as the scope's result.
+///
 /// Dropping a handle or a future never switches threads, so there the hook
 /// [holds the carrier](crate::thread::hold_carrier). A hook that has to wait should spawn a thread
 /// for that. If the hook panics, the failure is printed as by default.

@@ -6,6 +6,33 @@ use crate::engine::FailureOrder;
 use crate::error::{Cancelled, Error};
 
 /// Why [`send`](super::Sender::send) failed. It holds the item.
+///
+/// To use `send(item)?` with an error type of your own, say once what this error becomes:
+///
+/// ```
+/// use loomlet::{Cancelled, channel::{SendError, Sender}};
+///
+/// #[derive(Debug, thiserror::Error)]
+/// enum JobError {
+///     #[error(transparent)]
+///     Cancelled(#[from] Cancelled),
+///     #[error("the next stage has stopped")]
+///     Closed,
+/// }
+///
+/// impl<T> From<SendError<T>> for JobError {
+///     fn from(error: SendError<T>) -> Self {
+///         match error {
+///             SendError::Closed(_) => Self::Closed,
+///             SendError::Cancelled(_, cancelled) => cancelled.into(),
+///         }
+///     }
+/// }
+///
+/// fn produce(rows: &Sender<u32>) -> Result<(), JobError> {
+///     Ok(rows.send(1)?)
+/// }
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum SendError<T> {
     /// The channel is closed.

@@ -19,10 +19,36 @@ static TOTALS: OsMutex<Option<Totals>> = OsMutex::new(None);
 
 /// Gives the figures of every runtime, the [`blocking`](crate::blocking()) pool and every
 /// [`Downstream`] to the recorder of the [`metrics`] crate, which exports them to Prometheus,
-/// OpenTelemetry or StatsD. The manual's page on diagnostics lists them.
+/// OpenTelemetry or StatsD.
 ///
 /// Call it before each scrape, or every few seconds for an exporter that pushes. It never waits.
 /// Runtimes are summed, and so are downstreams that have the same name.
+///
+/// Each name below has the prefix `loomlet_`. Those that end in `_total` are counters, the first is a
+/// histogram of one wait in 127, and the rest are gauges.
+///
+/// | Metric | What it measures |
+/// |---|---|
+/// | `wait_to_run_seconds` | A sample of ready threads' waits for a carrier |
+/// | `threads_live`, `threads_parked`, `threads_queued` | Threads that have started and not ended, those of them that wait, and threads that have not started |
+/// | `threads_started_total`, `threads_finished_total`, `threads_stolen_total` | Threads that have started, ended, or been taken from another carrier |
+/// | `carriers`, `spare_carriers` | All carriers, and those beyond the parallelism |
+/// | `busy_microseconds_total` | The time that carriers have worked |
+/// | `pin_events_total` | Times that a thread pinned its carrier for too long |
+/// | `stacks` | Stacks in use or kept for reuse |
+/// | `blocking_threads`, `blocking_running`, `blocking_queued` | The `blocking` pool's OS threads, running calls and waiting calls |
+///
+/// Each [`Downstream`] adds these, with its name in the label `downstream`:
+///
+/// | Metric | What it measures |
+/// |---|---|
+/// | `downstream_calls_total` | Calls |
+/// | `downstream_attempts_total` | Attempts, by `outcome`: `success`, `failure`, `timeout` or `cancelled` |
+/// | `downstream_rejections_total` | Refused attempts, by `reason`: `circuit_open`, `queue_full` or `deadline` |
+/// | `downstream_retries_total`, `downstream_hedges_total`, `downstream_over_budget_total` | Retries, hedges, and those that the budget did not allow |
+/// | `downstream_in_flight`, `downstream_queued`, `downstream_limit` | Running attempts, waiting attempts, and the concurrency limit if there is one |
+/// | `downstream_circuit` | 1 for the circuit's present `state`: `closed`, `open` or `half_open` |
+/// | `downstream_circuit_opened_total` | Times that the circuit opened |
 ///
 /// ```
 /// use metrics_exporter_prometheus::PrometheusBuilder;

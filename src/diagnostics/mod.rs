@@ -19,6 +19,12 @@ pub use crate::engine::{
 ///
 /// The program keeps running. Called from an OS thread, it returns even if every carrier is stuck.
 ///
+/// The thread that pins a carrier shows a stack if it waits in loomlet or, on Linux, in a system
+/// call.
+///
+/// To take a dump from outside, set `LOOMLET_DUMP_SIGNAL` to `USR1`, `USR2`, `QUIT` or `HUP`, or on
+/// Windows to `BREAK`. Like any signal, that one can make a system call fail with `EINTR`.
+///
 /// ```
 /// use loomlet::{diagnostics, thread};
 ///
@@ -46,6 +52,10 @@ pub fn dump() -> ThreadDump {
 /// Use it for one that neighbours may safely share, such as a counter, or a buffer that is taken out
 /// and put back. `name` is the path that the report gives, or any part of it between `::`, such as
 /// the variable's own name or its crate's. It applies to the whole process.
+///
+/// The check runs on Linux, and compares the first 256 bytes of each variable. It does not see what
+/// they point to, nor the thread-locals of C code, std, tokio itself and a few other well-known
+/// crates.
 ///
 /// ```
 /// use std::cell::Cell;

@@ -49,6 +49,11 @@ impl DownstreamBuilder {
     /// it is in full use, and falls when more concurrency only makes the service slower.
     ///
     /// It never passes [`max_concurrency`](Self::max_concurrency), if that is set too.
+    ///
+    /// It also falls when attempts time out. A fixed limit does better if you know the service's
+    /// capacity, because this one has to exceed the capacity now and then to find it. It assumes a
+    /// steady mix of quick and slow requests, so give very different kinds of request a downstream
+    /// each.
     pub fn adaptive_concurrency(mut self) -> Self {
         self.0.is_adaptive = true;
         self

@@ -23,6 +23,9 @@ use crate::slow_drop::wait_and_report;
 /// Dropping it [closes](Self::close) it, which waits. After five seconds the drop prints the tasks
 /// that it waits for to standard error. If a panic drops it, the tasks are cancelled first.
 ///
+/// That does not happen if an earlier destructor has waited during the panic, and loomlet can no
+/// longer tell which thread is panicking.
+///
 /// ```
 /// use loomlet::VirtualThreadPerTaskExecutor;
 ///

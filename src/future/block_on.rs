@@ -33,6 +33,21 @@ use crate::thread::{is_virtual, yield_now};
 ///
 /// Drops the future and fails; in a region that is cancelled already, without polling it. To keep
 /// the future for later, pass `&mut` of a pinned one.
+///
+/// ```
+/// use std::pin::pin;
+/// use std::time::Duration;
+/// use loomlet::{block_on, channel, timeout};
+///
+/// let (sender, receiver) = channel::unbounded();
+/// let mut pair = pin!(async { (receiver.recv_async().await, receiver.recv_async().await) });
+///
+/// sender.send(1)?;
+/// assert!(timeout(Duration::from_millis(1), || block_on(&mut pair)).is_err());
+/// sender.send(2)?;
+/// assert_eq!(block_on(pair)?, (Ok(1), Ok(2))); // the first item was kept
+/// # Ok::<(), loomlet::BoxError>(())
+/// ```
 #[inline]
 pub fn block_on<F: IntoFuture>(future: F) -> Result<F::Output, Cancelled> {
     let future = pin!(Some(future.into_future()));

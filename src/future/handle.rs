@@ -40,6 +40,21 @@ use crate::lowlevel::{WaitKind, checkpoint_shielded, wait_for};
 ///
 /// Dropping a future detaches it. If it then fails, the failure goes to the
 /// [failure hook](crate::set_failure_hook).
+///
+/// Three kinds of error are dropped without a report: cancellations, an error that the work returns
+/// after its future was cancelled, and the errors that [`first_success`](Self::first_success) passes
+/// over.
+///
+/// # Where stages run
+///
+/// A chain may be of any length. Put [`on_new_thread`](Self::on_new_thread) or [`on`](Self::on)
+/// before a slow stage, above all in async code, where a stage that is attached to a finished future
+/// runs on the executor's thread. If a tokio task on a carrier completes a future, the next stage
+/// runs on a new virtual thread, so it may block.
+///
+/// A stage may complete another promise, whose stages then run inside it. Beyond eight such levels,
+/// the inner stages are put off until the outer one returns or waits through loomlet. So do not block
+/// on a std lock or channel for their result.
 #[doc(alias("CompletableFuture", "CompletionStage"))]
 pub struct VCompletableFuture<T, H = Sole> {
     pub(super) hold: H,

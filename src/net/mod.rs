@@ -26,11 +26,25 @@
 //!
 //! Inside a [simulation](crate::testing::network), the same types use a network in memory.
 //!
+//! Async code can use these sockets through `poll_read`, `poll_write` and `poll_accept`, and through
+//! `pollable().poll_io(..)` for any other call.
+//!
+//! # Differences from std
+//!
+//! - If a name has several addresses, `connect` starts on the next one after at most 250 ms, and
+//!   takes the first that answers.
+//! - `try_clone` shares the descriptor, so `into_std` fails while a clone exists.
+//! - Listeners ask for the longest backlog that the OS allows.
+//! - You cannot implement [`ToSocketAddrs`]. To look names up in your own way, use [`with_resolver`].
+//!
 //! # Cancellation
 //!
 //! It reaches every call that can wait, and leaves the socket usable. The error's kind is
 //! `TimedOut` for a deadline and `Other` otherwise. It encloses the [`Cancelled`](crate::Cancelled),
 //! which [`Error::from`](crate::Error) unwraps, so it can be told from a fault of the network.
+//!
+//! `set_read_timeout` and `set_write_timeout` work as in std, and their errors do not count as
+//! cancels.
 
 // Each module imports only from its own group and those listed before it.
 mod os;

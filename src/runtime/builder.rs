@@ -27,6 +27,10 @@ impl RuntimeBuilder {
 
     /// The most carriers there may be, counting the spares that replace blocked ones. The default
     /// is 256, or the parallelism if that is higher. Setting it to the parallelism turns spares off.
+    ///
+    /// A watchdog looks at busy carriers every 2 ms, and starts spares while some are blocked and
+    /// threads wait to start. A carrier that has computed for 50 ms gets a spare only if no other can
+    /// start a thread. A spare leaves after 30 idle seconds.
     #[doc(alias = "maxPoolSize")]
     pub fn max_pool_size(mut self, carriers: usize) -> Self {
         self.settings.max_pool_size = Some(carriers);
@@ -35,6 +39,26 @@ impl RuntimeBuilder {
 
     /// The bytes reserved for each thread's stack, from 32 KiB to 1 GiB. The default is 1 MiB, or
     /// 2 MiB with debug assertions. Only the pages that a thread touches take memory.
+    ///
+    /// Each carrier gives back the pages that are no longer in use, which is called a *trim*:
+    ///
+    /// | What | When it goes back |
+    /// |---|---|
+    /// | An idle stack, beyond 16 of each size | After 1 to 2 s without use |
+    /// | The pages of a parked, yielding or idle stack that are more than 2 KiB below its frames | About 1 s after the carrier's stacks may have grown by 128 KiB, plus 1 KiB for each stack |
+    /// | Page tables, which take about 2 KiB for each stack | With the idle stacks, except near those that are still in use |
+    ///
+    /// A carrier trims in steps of 0.4 ms, and runs its threads for at least as long between them.
+    /// Once memory has settled, an idle carrier does not wake. Stacks that go deep again pay a page
+    /// fault for each page. So after trimming stacks that are in use, a carrier leaves them alone for
+    /// 50 times as long as that took, and for at least a second.
+    ///
+    /// Continuations' stacks follow the same rule. A plain OS thread has no timer, so it trims only
+    /// while it runs continuations: at once when many stacks are idle, and otherwise at a check on
+    /// every 256th yield or end.
+    ///
+    /// Threads also use a few hundred bytes of heap each. Whether that goes back to the OS is up to
+    /// the allocator.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.settings.stack_size = Some(bytes);
         self

@@ -23,6 +23,9 @@ use crate::thread::{JoinHandle, is_virtual};
 /// refuses new threads, cancels the rest, and waits for them to end; dropped by one of its own
 /// threads, it does not wait. After five seconds it prints what it waits for to standard error.
 ///
+/// Do not drop it on a thread that one of its own threads waits for. Unless that wait can be
+/// cancelled, the drop never ends.
+///
 /// ```
 /// use loomlet::{Runtime, spawn};
 ///
@@ -30,6 +33,58 @@ use crate::thread::{JoinHandle, is_virtual};
 /// assert_eq!(runtime.run(|| spawn(|| 42).join())?, 42);
 /// # Ok::<(), loomlet::BoxError>(())
 /// ```
+///
+/// # Sharing a process on Linux
+///
+/// Before `main`, loomlet sets a panic hook, and the handler for `LOOMLET_DUMP_SIGNAL` if that is
+/// set. Dumps and reports never interrupt a thread. Without `/proc`, a carrier counts as blocked
+/// while one thread pins it, which can only start spare carriers sooner.
+///
+/// Stacks are prepared with `process_madvise` and `process_vm_writev`, both aimed at the process
+/// itself. A seccomp filter may make them fail, which only costs speed, but must not kill on them.
+///
+/// ## Signal handlers
+///
+/// The first runtime or continuation installs a handler for `SIGSEGV` and `SIGBUS`, to name stack
+/// overflows. It also handles `SIGABRT`, `SIGILL`, `SIGFPE` and `SIGTRAP`, unless they are ignored,
+/// to complete a core file. Each signal then goes on to the action that it had before, which runs
+/// with its own flags and mask. The one difference is that an earlier handler of `SIGSEGV` or
+/// `SIGBUS` always runs on the thread's signal stack, if it has one, as with `SA_ONSTACK`.
+///
+/// ## Core files
+///
+/// A core file has the stack of each virtual thread that is running, and that of the continuation
+/// that crashed. It leaves out the stacks of parked threads, which would each add their full size.
+/// With 10,000 parked threads and 46 MiB resident, the file is 13 MiB.
+///
+/// The running stacks are put in by loomlet's handlers, so they are missing after a signal that those
+/// do not see. That is `SIGQUIT`, `SIGSYS`, or a signal whose later handler does not call the one
+/// before it. Use `kill -ABRT` to get a core file of a process that hangs. For gdb's `gcore`, `set
+/// dump-excluded-mappings on` includes every stack.
+///
+/// ## Affinity and timer slack
+///
+/// The OS threads of a runtime that you build run on the CPUs of the thread that builds it. An
+/// [`around_carrier`](RuntimeBuilder::around_carrier) hook that pins a carrier to a CPU pins only
+/// that one. The default runtime's OS threads, the `blocking` pool's and all others run on the CPUs
+/// of the main thread, and those of the thread that happens to start them.
+///
+/// A child process inherits the affinity of the OS thread that starts it, so start one through
+/// `blocking` if your carriers are pinned to CPUs.
+///
+/// No thread's timer slack stays changed, so child processes inherit the usual one. Timers are still
+/// punctual, because each sleep is shortened by the slack. Only a sleep that is shorter than the
+/// slack lowers it, until that sleep ends.
+///
+/// ## Locked memory
+///
+/// `mlockall` works before or after a runtime starts. Stacks are then locked page by page as they are
+/// first used, with or without `MCL_ONFAULT`. Their full size counts against `RLIMIT_MEMLOCK`, and a
+/// thread that would exceed it fails with [`NoStack`](crate::CancelReason::NoStack). Locked stacks
+/// are trimmed too, from Linux 5.18 on.
+///
+/// Before Linux 6.13, `MCL_CURRENT` without `MCL_ONFAULT` backs all of each stack that is mapped by
+/// then. On those kernels, add that flag or lock first.
 #[derive(Debug)]
 pub struct Runtime {
     handle: RuntimeHandle,

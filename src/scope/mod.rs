@@ -48,6 +48,30 @@ use crate::error::{CancelReason, Cancelled, Error};
 /// subtask fail or be skipped. Otherwise the result is the body's. Any later error stays with its
 /// subtask, for [`Subtask::outcome`].
 ///
+/// A later error that nobody asks for is dropped without a report, even if it is a second real
+/// failure or one during clean-up. To see it, call `shield(|| subtask.outcome())` in place of `join`,
+/// or use [`AwaitAll`].
+///
+/// ## Which error is the first
+///
+/// A subtask or a body that fails drops what it owns before the scope sees its error. If that
+/// includes a channel end, a `Promise` or a future, another thread may notice and fail sooner. The
+/// scope still returns the real error, because that error counts from the moment of the drop. It
+/// replaces any error that came after that moment, and a `shutdown` or `cancel` after that moment
+/// does not hide it. In the same way, the error of an inner scope counts from when that scope failed.
+/// For an error that has been replaced, `outcome` gives `Cancelled`.
+///
+/// This has some limits:
+///
+/// - It does not apply if, between the drop and its return, the failing thread makes a call that can
+///   wait, or sees a cancel or a closed channel. Its error may then be an effect itself. To clean up
+///   after a failure, keep the channel end until the clean-up is done.
+/// - It covers only loomlet's own channels and futures, and only errors. If two threads panic, the
+///   first to end wins.
+/// - A [`Policy`] of your own gets results as they arrive, so it may get the effect before the cause.
+/// - A receiver still cannot tell a failed sender from one that has finished. If it must not commit
+///   partial input, let the sender borrow its end and call `close` only when it has succeeded.
+///
 /// # Cancellation
 ///
 /// It reaches the body and every subtask, and the scope still waits for them all.
@@ -168,6 +192,8 @@ impl StructuredTaskScope<ShutdownOnSuccess> {
     ///
     /// With no winner: the body's error, or else the earliest subtask's, or else [`Cancelled`],
     /// which is also the result when nothing was forked.
+    ///
+    /// Any other errors of the entrants are dropped without a report.
     ///
     /// # Cancellation
     ///

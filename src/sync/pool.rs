@@ -21,6 +21,9 @@ use crate::time::{self, ClockId};
 /// Resources are made on demand, up to a maximum. Beyond that, callers wait, and are served in the
 /// order that they came. Share a pool by reference, in an `Arc`, or from a `static` `LazyLock`.
 ///
+/// Inside [`Downstream::call`](crate::Downstream::call), the wait for a resource counts against the
+/// attempt's timeout. So keep the downstream's concurrency limit at or below the pool's size.
+///
 /// ```
 /// use std::time::Duration;
 /// use loomlet::net::{TcpListener, TcpStream};

@@ -14,6 +14,13 @@ use crate::engine::RealWait;
 /// [nothing real](real_time) takes part. Its sockets are on a [network] in memory.
 /// Threads that are left when `f` returns are cancelled.
 ///
+/// [`blocking`](crate::blocking()) runs its closure on the calling thread.
+///
+/// Each simulation has a clock of its own, so do not keep an `Instant` in a `static`. A `RateLimiter`
+/// or a `Downstream` in a `static` is safe, as it has separate state for each simulation. A `static`
+/// `Pool` or `SingleFlight` is shared by simulations that run at the same time, and they then do not
+/// repeat from their seeds.
+///
 /// ```
 /// use std::time::Duration;
 /// use loomlet::{sleep, testing::simulate, time};

@@ -35,6 +35,14 @@
 //! applies in both directions, to present connections and future ones. A datagram is subject to the
 //! settings of its sender and of its receiver.
 //!
+//! A read often gives only part of what has arrived, which finds code that takes one `read` for one
+//! message. A connection holds 4 MiB of unread bytes, and then its writer waits. A UDP socket holds
+//! 1,024 unread datagrams, and drops any more.
+//!
+//! Traffic to an address that the simulation does not know uses the real network, unless you call
+//! [`isolate`]. Unix sockets are always real, and so is a listener that you bind before the
+//! simulation.
+//!
 //! # Panics
 //!
 //! Every function here panics outside a simulation.

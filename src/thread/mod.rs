@@ -115,6 +115,18 @@ pub fn yield_now() -> Result<(), Cancelled> {
 ///
 /// A wait inside `f` panics if it is for a thread on the same carrier, or for a lock that such a
 /// thread holds, since it could never end. Any other long wait is reported.
+///
+/// # Initialisers and destructors of thread-locals
+///
+/// On Linux, a wait inside a std thread-local's initialiser or destructor holds the carrier by
+/// itself. This adds a short walk of the stack to each switch, unless all the program's thread-locals
+/// belong to well-known crates.
+///
+/// That check reads the program's symbol table, as does the debug build's report of thread-locals
+/// that are kept across a wait, so `strip = true` turns both off. An initialiser is also missed if
+/// the optimiser inlines it, which happens to types without a destructor, or if it is more than 512
+/// frames from the wait. In those cases, and on macOS and Windows, do not wait in an initialiser or a
+/// destructor.
 #[inline]
 #[doc(alias("pin", "LockOSThread"))]
 pub fn hold_carrier<R>(f: impl FnOnce() -> R) -> R {

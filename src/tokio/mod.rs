@@ -35,6 +35,12 @@ impl RuntimeBuilder {
     /// The set-up also covers [`blocking`](crate::blocking()) calls and, after
     /// [`build_default`](Self::build_default), the thread that called that and `block_on` on any other.
     ///
+    /// On such another OS thread, create the future inside an `async` block, since tokio is not
+    /// available until `block_on` polls it.
+    ///
+    /// tokio's timers round up to a millisecond, and follow the real clock even in a
+    /// [simulation](crate::testing::simulate).
+    ///
     /// ```
     /// use std::time::Duration;
     /// use loomlet::{Runtime, block_on};

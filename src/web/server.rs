@@ -31,6 +31,13 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 /// or by one that this call starts if there is none or the call blocks one of its workers. An idle
 /// connection has no virtual thread. Handlers can extract `ConnectInfo<SocketAddr>`.
 ///
+/// Handlers can call async clients that need tokio only if their runtime was built with `start_tokio`
+/// or [`tokio`](crate::RuntimeBuilder::tokio). The server cannot run in a
+/// [simulation](crate::testing::simulate), so call the handlers directly there.
+///
+/// Connections are limited only by the process's file descriptors. A connection is closed if its peer
+/// acknowledges nothing for about 60 s.
+///
 /// # Errors
 ///
 /// If the listener or tokio cannot be set up, or tokio shuts down. A failed accept is tried again

@@ -24,6 +24,8 @@ const BUFFER: usize = 64 << 10;
 /// wait while the client is slow. If `write` fails or panics, the response is aborted, so that the
 /// client cannot take the part that it got for the whole.
 ///
+/// Up to 64 KiB are buffered before a write waits.
+///
 /// ```
 /// use std::io::Write;
 /// use axum::{Router, body::Body, routing::get};
