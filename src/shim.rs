@@ -9,12 +9,13 @@ pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize,
 pub(crate) use std::sync::{Mutex, MutexGuard};
 pub(crate) use std::thread::{LocalKey, Thread, current as current_thread, park, park_timeout};
 pub(crate) use std::thread_local;
+use std::time::{Duration, Instant};
 
 pub(crate) use crossbeam_deque::Injector;
 
 /// A time for a thread to spin, watching the clock, before it sleeps.
-pub(crate) const fn spin_micros(micros: u64) -> std::time::Duration {
-    std::time::Duration::from_micros(micros)
+pub(crate) const fn spin_micros(micros: u64) -> Duration {
+    Duration::from_micros(micros)
 }
 
 /// Waits for another OS thread to finish a few instructions. It spins, then yields, then sleeps,
@@ -32,7 +33,7 @@ impl Backoff {
         match self.0 {
             0..=6 => (0..1 << self.0).for_each(|_| std::hint::spin_loop()),
             7..100 => std::thread::yield_now(),
-            _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+            _ => std::thread::sleep(Duration::from_micros(50)),
         }
         self.0 = self.0.saturating_add(1);
     }
@@ -66,19 +67,17 @@ impl<T> SpinLock<T> {
         SpinLockGuard { guard, _counted: Counted::new() }
     }
 
-    /// For a lock that busy carriers take over and over. Pausing for 4 µs at a collision lets the
-    /// other take it many times in a row, while the cache line is its own. Without the pause, a
-    /// semaphore that two carriers contend for takes twice as long.
+    /// For a lock that busy carriers take over and over. After a collision it stays away for `pause`.
     #[inline]
-    pub(crate) fn lock_patiently(&self) -> SpinLockGuard<'_, T> {
-        let guard = self.0.try_lock().unwrap_or_else(|| self.pause_and_lock());
+    pub(crate) fn lock_patiently(&self, pause: Duration) -> SpinLockGuard<'_, T> {
+        let guard = self.0.try_lock().unwrap_or_else(|| self.pause_and_lock(pause));
         SpinLockGuard { guard, _counted: Counted::new() }
     }
 
     #[cold]
-    fn pause_and_lock(&self) -> spin::mutex::SpinMutexGuard<'_, T> {
-        let collided = std::time::Instant::now();
-        while collided.elapsed() < std::time::Duration::from_micros(4) {
+    fn pause_and_lock(&self, pause: Duration) -> spin::mutex::SpinMutexGuard<'_, T> {
+        let collided = Instant::now();
+        while collided.elapsed() < pause {
             std::hint::spin_loop();
         }
         self.0.try_lock().unwrap_or_else(|| self.lock_contended())

@@ -6,7 +6,7 @@ mod alloc;
 
 mod id;
 
-mod tuning;
+pub(crate) mod tuning;
 
 pub(crate) mod tls_guard;
 

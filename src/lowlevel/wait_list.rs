@@ -17,6 +17,7 @@ use std::time::Duration;
 use super::resource::{Offer, Resource};
 use super::wait_queue::Ticket;
 use super::waiters::{Entry, Standing, Waiters};
+use crate::engine::tuning::COLLISION_PAUSE;
 use crate::engine::{self, Context, Wait, WakeKey, park, park_shielded};
 use crate::error::Cancelled;
 use crate::shim::Ordering::{Acquire, Relaxed, Release};
@@ -181,7 +182,7 @@ impl<R: Resource> WaitList<R> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock(&self) -> Locked<'_, R> {
         let prepare = self.resource.before_lock();
-        let mut inner = self.inner.lock_patiently();
+        let mut inner = self.inner.lock_patiently(COLLISION_PAUSE);
         prepare(&mut inner.state);
         inner
     }

@@ -27,8 +27,8 @@ impl<E> Failure<E> {
 pub(super) enum OwnError<E> {
     /// It returned none, or its error became the scope's result.
     None,
-    /// It came after a cancel, so nobody has to read it.
-    AfterCancel(E),
+    /// It came after a cancel or another error, so nobody has to read it.
+    Later(E),
     /// It is reported unless somebody reads it.
     Kept(Box<Unread<E>>),
 }
@@ -116,7 +116,7 @@ impl<'scope, T, E> Subtask<'scope, T, E> {
     {
         self.finish().map_err(CachedBox::into_inner).map_err(|failure| match failure.error {
             OwnError::None => failure.cancelled.into(),
-            OwnError::AfterCancel(error) => error,
+            OwnError::Later(error) => error,
             OwnError::Kept(error) => error.read(),
         })
     }

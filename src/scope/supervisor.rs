@@ -310,10 +310,10 @@ fn failed<E, X>(scope: &RawScope<'_, '_, E, X>, error: E) -> CachedBox<Failure<E
     let site = Context::with(|context| context.task().site()).expect("subtasks have a site");
     let sibling_failed = CancelReason::SiblingFailed.into();
     let (state, cancelled, error) = match (cancellation(scope), &scope.state.on_error) {
-        (Some(cancelled), _) => (SubtaskState::Cancelled, cancelled, OwnError::AfterCancel(error)),
+        (Some(cancelled), _) => (SubtaskState::Cancelled, cancelled, OwnError::Later(error)),
         (None, OnError::FailScope) => {
             let later = fail(scope, error, FailureOrder::noted(), site)
-                .map_or(OwnError::None, OwnError::AfterCancel);
+                .map_or(OwnError::None, OwnError::Later);
             (SubtaskState::Failed, sibling_failed, later)
         }
         (None, OnError::Keep(describe)) => {

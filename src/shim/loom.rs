@@ -178,7 +178,7 @@ impl<T> SpinLock<T> {
         SpinLockGuard { value: self.value.lock(), _gate }
     }
 
-    pub(crate) fn lock_patiently(&self) -> SpinLockGuard<'_, T> {
+    pub(crate) fn lock_patiently(&self, _: std::time::Duration) -> SpinLockGuard<'_, T> {
         self.lock()
     }
 

@@ -14,14 +14,13 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::driver::Driver;
+use crate::engine::tuning::SPARE_KEEP_ALIVE;
 use crate::engine::{
     self, AsyncRuntime, HoldCause, Moment, RuntimeHandle, RuntimeState, Site, TaskDriver,
     async_tasks,
 };
 use crate::error::{catch, discard_panic};
 
-/// How long a stand-in's OS thread waits to be needed again.
-const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// How long shutting down waits for the stand-ins, which takes no time unless a task blocks one.
 const STAND_IN_GRACE: Duration = Duration::from_secs(1);
 
@@ -182,7 +181,7 @@ impl Shard {
     fn wait_until_lent(&self) -> Option<(Arc<Owned>, RuntimeHandle)> {
         let is_unneeded =
             |state: &mut State| state.runtime.is_some() && !self.is_lent.load(Relaxed);
-        let waited = self.changed.wait_timeout_while(self.state(), KEEP_ALIVE, is_unneeded);
+        let waited = self.changed.wait_timeout_while(self.state(), SPARE_KEEP_ALIVE, is_unneeded);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let runtime = state.runtime.clone().filter(|_| self.is_lent.load(Relaxed));
         let work =

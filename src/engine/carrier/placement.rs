@@ -9,6 +9,8 @@
 //! | never waits                         | Where it is. Stealing balances these.                    |
 //! | waits, and is costly or long-lived  | On the carrier after the one that its last sibling got.  |
 //! | waits, and is cheap                 | Where it is, unless it is one of many and that is fuller.|
+//!
+//! While the backlog is long, none is sent round in turn. Thieves move those in bulk, which is cheaper.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::local::Carrier;
 use super::remote::{Offer, Remote};
 use crate::engine::task::raw::{Origin, Runnable};
-use crate::engine::tuning::{FEW, MANY};
+use crate::engine::tuning::{BALANCE_TOLERANCE, FEW, MANY};
 
 /// The carrier that the last of each set of siblings started on, in a hash table that forgets a
 /// set at a collision.
@@ -64,14 +66,16 @@ impl Carrier {
         if !profile.waits() || task.origin.sibling_key == Origin::NO_SIBLINGS {
             return Some(task);
         }
-        // Thieves move threads in bulk, which is cheaper than taking turns for each.
         let is_bulk = self.remote.local_len() >= MANY;
-        if is_bulk && self.remote.raise_offer(Offer::Behind) {
-            self.runtime.wake_idle_carrier();
+        if is_bulk {
+            if self.remote.raise_offer(Offer::Behind) {
+                self.runtime.wake_idle_carrier();
+            }
+            if profile.gain_of_moving().is_zero() {
+                return Some(task);
+            }
         }
-        let target = if is_bulk && profile.gain_of_moving().is_zero() {
-            return Some(task);
-        } else if !is_bulk && profile.is_often_costly() {
+        let target = if !is_bulk && profile.is_often_costly() {
             self.after_last_sibling(&task)
         } else if self.remote.live() > FEW as u64 && task.is_one_of(FEW) {
             self.emptier_carrier()
@@ -117,7 +121,8 @@ impl Carrier {
     fn emptier_carrier(&self) -> &Remote {
         let other = self.available_from(self.last_compared.get() + 1);
         self.last_compared.set(other.index);
-        let is_clearly_fewer = |theirs| theirs + theirs / 8 + (FEW as u64) < self.remote.live();
+        let is_clearly_fewer =
+            |theirs| theirs + theirs / BALANCE_TOLERANCE + (FEW as u64) < self.remote.live();
         // Its backlog changes all the time, so reading that is a cache miss, and comes last.
         let live = other.load.live.get();
         let is_emptier = is_clearly_fewer(live) && is_clearly_fewer(live + other.backlog() as u64);

@@ -11,12 +11,10 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::{COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, WORTH_A_WAKE_UP};
+use crate::engine::tuning::{
+    COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, MAX_SAMPLED_COST, SAMPLE_BURST, WORTH_A_WAKE_UP,
+};
 
-/// A thread is timed no further than this, which is all that a decision needs.
-const MAX_COST: Duration = WORTH_A_WAKE_UP.saturating_mul(2);
-/// This allows eight samples in a row, which is as many as a profile remembers.
-const BURST: Duration = WORTH_A_WAKE_UP.saturating_mul(7);
 const TABLE_BITS: u32 = 10;
 
 /// One kind's figures. Carriers update them without a lock, since losing an update does no harm.
@@ -66,7 +64,7 @@ impl Profile {
     fn add_cost(&self, cost: Duration) {
         self.costly
             .store(self.costly.load(Relaxed) << 1 | u8::from(cost >= WORTH_A_WAKE_UP), Relaxed);
-        let cost = cost.min(MAX_COST).subsec_nanos();
+        let cost = cost.min(MAX_SAMPLED_COST).subsec_nanos();
         let confirmed = cost.min(self.last_cost.swap(cost, Relaxed));
         self.cost.store(self.cost.load(Relaxed).midpoint(confirmed), Relaxed);
     }
@@ -98,7 +96,7 @@ impl Profiles {
         let profile = profile.unwrap_or(&self.0[home]);
         if profile.kind.load(Relaxed) != kind {
             profile.kind.store(kind, Relaxed);
-            profile.cost.store(2 * WORTH_A_WAKE_UP.subsec_nanos(), Relaxed);
+            profile.cost.store(MAX_SAMPLED_COST.subsec_nanos(), Relaxed);
             profile.last_cost.store(u32::MAX, Relaxed);
             profile.costly.store(0, Relaxed);
             // The first timed thread shifts this bit out.
@@ -138,9 +136,8 @@ impl Sampler {
         if next_sample.load(Relaxed) <= Moment::recent().0 {
             std::hint::cold_path();
             let now = Moment::now();
-            // A few siblings may differ, as a pipeline's stages do, so not only the first is timed.
-            let burst = if is_one_of_few() { BURST } else { Duration::ZERO };
-            let earliest = now.0.saturating_sub(burst.as_nanos() as u64);
+            let burst = if is_one_of_few() { SAMPLE_BURST } else { 1 };
+            let earliest = now.0.saturating_sub((WORTH_A_WAKE_UP * (burst - 1)).as_nanos() as u64);
             next_sample.store(
                 (Moment(next_sample.load(Relaxed).max(earliest)) + WORTH_A_WAKE_UP).0,
                 Relaxed,
@@ -186,7 +183,7 @@ impl Sampler {
         if !has_waited {
             profile.add_wait(suspended_in.is_some());
         }
-        let Some(slot) = suspended_in.filter(|_| spent < MAX_COST) else {
+        let Some(slot) = suspended_in.filter(|_| spent < MAX_SAMPLED_COST) else {
             return profile.add_cost(spent);
         };
         let (mut suspended, slot) = (self.suspended.borrow_mut(), slot as usize);

@@ -66,6 +66,8 @@ pub(crate) struct Progress {
     pub(crate) stolen: Counter,
     pub(crate) busy_nanos: Counter,
     pub(crate) ready: Counter,
+    /// The count of cancels up to which its unstarted threads have been swept.
+    pub(crate) swept_at: Counter,
     pub(crate) stacks: Counter,
     pub(crate) stack_bytes: Counter,
     /// The virtual clock's reading in a simulation, and otherwise zero.

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use crate::engine::tuning::{MAX_DEBT, TIME_SLICE};
+use crate::engine::tuning::{MAX_DEBT, TIME_SLICE, UNSTARTED_HANDICAP, YIELDED_HANDICAP};
 
 /// A queue that a carrier takes threads from, in their order on a carrier that has just been idle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +34,20 @@ impl Source {
     pub(crate) fn when(self, is_in: bool) -> Sources {
         Sources::from(is_in) << self as u8
     }
+
+    /// Added to the time that this source has used, to keep the usual order until that is unfair.
+    fn handicap(self) -> Duration {
+        match self {
+            Self::Urgent | Self::Woken => Duration::ZERO,
+            Self::Local | Self::Remote => UNSTARTED_HANDICAP,
+            Self::Yielded => YIELDED_HANDICAP,
+        }
+    }
 }
 
-const SLICE: i64 = TIME_SLICE.as_nanos() as i64;
-
-/// Added to each source's time, to keep the usual order until it matters. An unused source is one
-/// slice ahead, which is not enough for yielders: they go last until they have waited for a slice.
-const HANDICAPS: [i64; 5] = [0, 0, SLICE / 2, SLICE / 2, SLICE * 3 / 2];
+fn nanos(time: Duration) -> i64 {
+    time.as_nanos() as i64
+}
 
 pub(crate) struct TimeShares {
     /// The nanoseconds that each source has used, beyond those of the waiting one with the least.
@@ -67,7 +74,7 @@ impl TimeShares {
 
     #[inline]
     pub(crate) fn charge(&self, source: Source, time: Duration) {
-        self.used[source as usize].update(|used| used + time.as_nanos() as i64);
+        self.used[source as usize].update(|used| used + nanos(time));
     }
 
     /// Orders the sources for the next slice, and says whether that changed their order.
@@ -82,10 +89,10 @@ impl TimeShares {
         let is_waiting = |source: &Source| waiting & source.when(true) != 0;
         let least = SOURCES.into_iter().filter(is_waiting).map(used).min().unwrap_or(0);
         for used in &self.used {
-            used.update(|used| (used - least).clamp(-SLICE, MAX_DEBT.as_nanos() as i64));
+            used.update(|used| (used - least).clamp(-nanos(TIME_SLICE), nanos(MAX_DEBT)));
         }
         let mut order = SOURCES;
-        order.sort_by_key(|&source| used(source) + HANDICAPS[source as usize]);
+        order.sort_by_key(|&source| used(source) + nanos(source.handicap()));
         self.set_order(order)
     }
 
@@ -144,6 +151,18 @@ mod tests {
         let beside_woken = |it: Source| shares.choose(it.when(true) | Source::Woken.when(true));
         assert_eq!(beside_woken(Source::Local), Some(Source::Local));
         assert_eq!(beside_woken(Source::Yielded), Some(Source::Woken));
+    }
+
+    #[test]
+    fn woken_threads_go_ahead_of_unstarted_ones_until_they_have_had_half_a_slice_more() {
+        let (shares, both) =
+            (TimeShares::new(), Source::Woken.when(true) | Source::Local.when(true));
+        let firsts = [(); 2].map(|()| {
+            shares.charge(Source::Woken, TIME_SLICE / 3);
+            shares.end_slice(both);
+            shares.choose(both).unwrap()
+        });
+        assert_eq!(firsts, [Source::Woken, Source::Local]);
     }
 
     #[test]

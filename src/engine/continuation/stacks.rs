@@ -11,10 +11,8 @@ use crate::engine::fiber::shared_pools::{self, SharedPool};
 use crate::engine::fiber::{crash, trim};
 use crate::engine::spawn::handle::RuntimeHandle;
 use crate::engine::time::clock;
+use crate::engine::tuning::MANY;
 use crate::platform::{SignalStack, Stack};
-
-/// Asking whether stacks have grown is a system call, which costs as much as some tens of switches.
-const SWITCHES_PER_CHECK: usize = 256;
 
 thread_local! {
     /// std's is too small to name an overflow on. Carriers have one already.
@@ -62,7 +60,8 @@ impl Lender {
     #[inline]
     fn note_switch(&self, has_surplus: bool) {
         self.0.switches.update(|count| count + 1);
-        if (has_surplus || self.0.switches.get().is_multiple_of(SWITCHES_PER_CHECK))
+        // Asking whether stacks have grown is a system call, which costs as much as tens of switches.
+        if (has_surplus || self.0.switches.get().is_multiple_of(MANY))
             && (Carrier::with(|carrier| carrier.is_none()) || clock::is_simulated())
         {
             trim::trim_now();

@@ -9,13 +9,12 @@ use crate::engine::carrier::local::Carrier;
 use crate::engine::fiber::entry::{self, Fiber, Use};
 use crate::engine::task::context::{Context, Resume, Suspend};
 use crate::engine::task::raw::Runnable;
+use crate::engine::tuning::MANY;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::platform::{Bounds, StackId, StackPool};
 
 const DEFAULT: usize = 0;
 const RESERVE: usize = 1;
-/// The stacks of more threads than this do not stay in the caches.
-const CACHED_STACKS: usize = 192;
 
 struct Entry {
     fiber: Fiber,
@@ -93,9 +92,10 @@ impl Fibers {
         })
     }
 
+    /// Whether there are too many stacks to stay in the caches.
     #[inline(always)]
     pub(crate) fn is_crowded(&self) -> bool {
-        self.slots.len() > CACHED_STACKS
+        self.slots.len() > MANY
     }
 
     /// Readies the caches for resuming `slot`.

@@ -17,20 +17,12 @@ use crate::engine::fiber::shared_pools;
 use crate::engine::fiber::table::Fibers;
 use crate::engine::time::clock::Moment;
 use crate::engine::time::timer_queue::TimerQueue;
+use crate::engine::tuning::{
+    HOUSEKEEPING_SHARE, MIN_TRIMMED_PAGES, STACKS_PER_PAGE, TRIM_PERIOD, TRIM_STEP,
+};
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::platform::{self, StackPool, Trim, Usage};
 
-/// The least time between trims. Memory that is used more often than this would only come back.
-const PERIOD: Duration = Duration::from_secs(1);
-/// How long a step lasts, plus its last piece, and how long the carrier's threads get after it.
-const STEP: Duration = Duration::from_micros(400);
-/// A deep trim is followed by a pause this many times as long, since stacks that go deep again pay
-/// a page fault for each page that it took.
-const PAUSE_FACTOR: u32 = 50;
-/// A deep trim is not worth waking up for fewer pages than this.
-const MIN_PAGES: usize = 32;
-/// Visiting this many stacks costs about as much as the page fault of one page that is wasted.
-const STACKS_PER_PAGE: usize = 4;
 /// The most slots that one piece of a step takes off the end of the carrier's tables.
 const SLOT_BATCH: usize = 1024;
 
@@ -86,7 +78,7 @@ impl Waste {
             && platform::page_faults().is_none_or(|faults| {
                 let explained = usage.ever_backed - self.ever_backed;
                 let grown = (faults.saturating_sub(self.faults) as usize).saturating_sub(explained);
-                grown + usage.kept_pages >= MIN_PAGES + usage.backed / STACKS_PER_PAGE
+                grown + usage.kept_pages >= MIN_TRIMMED_PAGES + usage.backed / STACKS_PER_PAGE
             })
     }
 
@@ -104,8 +96,9 @@ impl Waste {
         (self.ever_backed, self.has_run) = (usage.ever_backed, false);
     }
 
+    /// Deep trims are spaced out, since stacks that go deep again pay a page fault for each page taken.
     fn pause(&mut self, now: Moment, trimmed_for: Duration) {
-        self.paused_until = now + PERIOD.max(trimmed_for * PAUSE_FACTOR);
+        self.paused_until = now + TRIM_PERIOD.max(trimmed_for * HOUSEKEEPING_SHARE);
     }
 }
 
@@ -153,7 +146,7 @@ impl Trimmer {
         if now >= self.due {
             self.due = self.work(carrier, fibers, timers);
         }
-        if self.due > now + PERIOD {
+        if self.due > now + TRIM_PERIOD {
             self.due = self.due.min(self.plan(usage(fibers.pools()), now));
         }
         let (count, bytes) = fibers.stacks();
@@ -165,9 +158,9 @@ impl Trimmer {
     /// When a trim should begin.
     fn plan(&self, usage: Usage, now: Moment) -> Moment {
         if usage.has_surplus {
-            now + PERIOD
+            now + TRIM_PERIOD
         } else if self.due == Moment::NEVER && self.waste.is_worth_a_trim(usage) {
-            self.waste.paused_until.max(now + PERIOD)
+            self.waste.paused_until.max(now + TRIM_PERIOD)
         } else {
             Moment::NEVER
         }
@@ -195,7 +188,7 @@ impl Trimmer {
                 Phase::Stacks { is_deep, releases, steps } => {
                     if is_deep {
                         // Steps are counted and not timed, as the process may be stopped in one.
-                        self.waste.pause(start, STEP * steps);
+                        self.waste.pause(start, TRIM_STEP * steps);
                     }
                     self.phase = if releases { Phase::Tables } else { Phase::Waiting };
                 }
@@ -205,8 +198,8 @@ impl Trimmer {
                 Phase::BlockCache => self.phase = Phase::Waiting,
             }
             let now = Moment::now();
-            if now.since(start) >= STEP && !matches!(self.phase, Phase::Waiting) {
-                return now + STEP;
+            if now.since(start) >= TRIM_STEP && !matches!(self.phase, Phase::Waiting) {
+                return now + TRIM_STEP;
             }
         }
     }

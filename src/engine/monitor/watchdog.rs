@@ -12,7 +12,7 @@ use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::diagnostics::{PinReporter, Stall};
 use crate::engine::task::stall_hook;
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::{FEW, LONG_COMPUTATION, STUCK_AFTER, WATCHDOG_PERIOD};
+use crate::engine::tuning::{FEW, LONG_STALL, STUCK_AFTER, WATCHDOG_PERIOD};
 use crate::platform::Probe;
 
 /// What is known of one carrier.
@@ -137,7 +137,7 @@ impl Watchdog {
         }
         match is_blocked {
             true => Condition::Blocked,
-            false if seen.lasted >= LONG_COMPUTATION => Condition::Computing,
+            false if seen.lasted >= LONG_STALL => Condition::Computing,
             false => Condition::Working,
         }
     }

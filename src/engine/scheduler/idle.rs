@@ -7,7 +7,7 @@ use super::run::Scheduler;
 use crate::engine::carrier::remote::Offer;
 use crate::engine::time::clock::Moment;
 use crate::engine::tls_guard;
-use crate::engine::tuning::{SPARE_KEEP_ALIVE, SPIN};
+use crate::engine::tuning::SPARE_KEEP_ALIVE;
 use crate::engine::wake::remote_queue::Parker;
 use crate::shim::{fence, thread_local};
 
@@ -48,7 +48,7 @@ impl Scheduler<'_> {
         }
         carrier.runtime.wake_watchdog();
         let now = Moment::recent();
-        self.long_idles = self.long_idles << 1 | u8::from(now.since(began) >= 2 * SPIN);
+        self.spin.add(now.since(began));
         self.schedule.restart(now);
         outcome == Outcome::Work
     }
@@ -58,10 +58,9 @@ impl Scheduler<'_> {
         let (carrier, runtime) = (self.carrier, &self.carrier.runtime);
         let backoff = crossbeam_utils::Backoff::new();
         let mut now = Moment::recent();
-        // It spins only while work keeps coming soon, so a lightly loaded runtime never does. Nor
-        // does a server, which would take the CPU that its peers need.
-        let spins = self.long_idles.count_ones() <= 1 && io_driver::watching().is_none();
-        let spin_until = if spins { now + SPIN } else { now };
+        // A server never spins, which would take the CPU that its peers need.
+        let spin_until =
+            if io_driver::watching().is_some() { now } else { self.spin.spin_until(now) };
         runtime.idle_set.begin_search();
         let outcome = loop {
             self.collect_events(now);

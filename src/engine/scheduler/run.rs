@@ -14,6 +14,7 @@ use crate::engine::time::clock::Moment;
 use crate::engine::time::timer_queue::TimerQueue;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::ready_queue::ReadyQueue;
+use crate::engine::wake::spin::SpinHistory;
 
 /// What only the loop itself uses. Its methods are spread over the files of this folder.
 pub(crate) struct Scheduler<'a> {
@@ -22,8 +23,7 @@ pub(crate) struct Scheduler<'a> {
     pub(super) timers: TimerQueue,
     pub(super) schedule: Schedule,
     pub(super) task_driver: Option<Box<dyn TaskDriver>>,
-    /// A bit for each of the last eight times that it ran out of work, set if that lasted long.
-    pub(super) long_idles: u8,
+    pub(super) spin: SpinHistory,
     /// A buffer for wake-ups from other OS threads.
     pub(super) remote_wakes: Vec<WakeKey>,
     pub(super) trimmer: Trimmer,
@@ -40,7 +40,7 @@ impl<'a> Scheduler<'a> {
                 .runtime
                 .async_runtime()
                 .and_then(|it| it.driver(carrier.remote.index)),
-            long_idles: u8::MAX,
+            spin: SpinHistory::of_long_waits(),
             remote_wakes: Vec::new(),
             trimmer: Trimmer::new(),
         }

@@ -10,7 +10,7 @@ use crate::engine::carrier::runtime_state::take;
 use crate::engine::task::cancel_count;
 use crate::engine::task::raw::Runnable;
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::SWEEP_SHARE;
+use crate::engine::tuning::HOUSEKEEPING_SHARE;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::shim::Injector;
 
@@ -19,15 +19,13 @@ pub(super) struct Sweeps {
     /// The two kinds have a pace each, so that a long queue of one does not slow the other.
     next_of_started: Moment,
     next_of_unstarted: Moment,
-    /// The count of cancels when the unstarted threads were last swept.
-    cancels: u64,
 }
 
 /// Runs `sweep` if it is due, and plans the next so that sweeps keep to their share of the time.
 fn paced(next: &mut Moment, now: Moment, sweep: impl FnOnce()) {
     if now >= *next {
         sweep();
-        *next = now + Moment::now().since(now) * SWEEP_SHARE;
+        *next = now + Moment::now().since(now) * HOUSEKEEPING_SHARE;
     }
 }
 
@@ -53,8 +51,7 @@ impl Scheduler<'_> {
         paced(&mut sweeps.next_of_unstarted, Moment::now(), || {
             let cancels = cancel_count::current();
             let hurry = |task| runtime.urgent.push(task);
-            let sweeps_own =
-                std::mem::replace(&mut sweeps.cancels, cancels) != cancels && remote.backlog() > 0;
+            let sweeps_own = remote.progress.swept_at.get() != cancels && remote.backlog() > 0;
             if sweeps_own {
                 // The queue is taken out, so that its lock does not cover the walk.
                 let offer = remote.offer();
@@ -64,6 +61,7 @@ impl Scheduler<'_> {
                 remote.raise_offer(offer);
                 sweep_shared(&remote.assigned, hurry);
             }
+            remote.progress.swept_at.set(cancels);
             let sweeps_injected =
                 !runtime.injected.is_empty() && runtime.swept_at.swap(cancels, Relaxed) != cancels;
             if sweeps_injected {

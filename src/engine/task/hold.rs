@@ -4,7 +4,6 @@
 //! unstarted threads to others. A wait that only a neighbour could end panics instead of hanging.
 
 use std::cell::Cell;
-use std::time::Duration;
 
 use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::{Label, Status, WaitKind, Waiting};
@@ -13,13 +12,10 @@ use crate::engine::simulation::Simulation;
 use crate::engine::task::context::Context;
 use crate::engine::task::park::Wait;
 use crate::engine::time::clock::Moment;
+use crate::engine::tuning::STUCK_AFTER;
 use crate::engine::wake::os_threads::OsThreadEntry;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::engine::wake::remote_queue::Parker;
-
-/// How often a held wait for another thread checks whether that thread is a neighbour. The check
-/// reads every neighbour's status, so short waits do without it.
-const NEIGHBOUR_CHECK_PERIOD: Duration = Duration::from_millis(20);
 
 thread_local! {
     /// Tells this OS thread's carrier that a held wait begins, with its cause, or ends.
@@ -172,7 +168,8 @@ impl Context {
             return wait_in_simulation(&simulation, cause, wait, is_woken, sleep);
         }
         ON_HELD_WAIT.get()(Some(cause));
-        let mut next_check = began + NEIGHBOUR_CHECK_PERIOD;
+        // Checking for a neighbour reads every neighbour's status, so short waits do without it.
+        let mut next_check = began + STUCK_AFTER;
         while !is_woken() && !wait.until.has_passed() {
             if !wait.may_panic || wait.on_thread.is_none() {
                 next_check = Moment::NEVER;
@@ -180,7 +177,7 @@ impl Context {
                 // A neighbour that has only been granted the lock can pass it on.
                 super::stall_hook::bypass_all_waiters(os_thread);
                 self.refuse_if_for_neighbour(cause, os_thread, wait.waiting(began));
-                next_check = Moment::after(NEIGHBOUR_CHECK_PERIOD);
+                next_check = Moment::after(STUCK_AFTER);
             }
             for request in os_thread.requests.unanswered_by(self.task().id) {
                 request.answer(self.sample(wait.on_thread), true);

@@ -14,7 +14,7 @@ use corosensei::Yielder;
 use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::stack_request::{self, Sample};
 use crate::engine::observe::status::{WaitKind, Waiting};
-use crate::engine::task::context::{BUDGET, Blocker, Context, OsBlocker, Resume, Suspend};
+use crate::engine::task::context::{Blocker, Context, OsBlocker, Resume, Suspend};
 use crate::engine::task::failure_order::FailureOrder;
 use crate::engine::task::hold::{TaskWait, hold};
 use crate::engine::task::raw::RawJoinHandle;
@@ -22,12 +22,10 @@ use crate::engine::task::spans;
 use crate::engine::task::thread_locals::{self, changes};
 use crate::engine::task::wait_listener::announce_wait;
 use crate::engine::time::clock::Moment;
+use crate::engine::tuning::YIELD_BUDGET;
 use crate::error::{Cancelled, catch, discard_panic, while_suspended};
 use crate::platform;
-use crate::shim::{debug_assert_unlocked, spin_micros};
-
-/// An OS thread whose last wait was shorter than this spins for that long before it sleeps.
-const OS_SPIN: Duration = spin_micros(30);
+use crate::shim::debug_assert_unlocked;
 
 /// Describes a wait, for thread dumps.
 #[derive(Clone, Copy)]
@@ -247,7 +245,7 @@ impl Context {
 
     #[cold]
     fn renew_budget(&self) {
-        self.budget.set(BUDGET);
+        self.budget.set(YIELD_BUDGET);
         if self.hold_cause().is_none() {
             self.switch(Suspend::YIELD, None);
         }
@@ -299,7 +297,7 @@ impl Context {
         }
         // SAFETY: the carrier leaves the context when this thread next suspends or ends.
         unsafe { self.enter() };
-        self.budget.set(BUDGET);
+        self.budget.set(YIELD_BUDGET);
         changes::begin_run(changes);
     }
 
@@ -392,8 +390,8 @@ impl Context {
         let start = Moment::now();
         self.status().begin_wait(wait.waiting(start));
         let backoff = crossbeam_utils::Backoff::new();
-        let spin_until = wait.until.min(start + OS_SPIN);
-        while blocker.spin.get() && !remote_queue.is_notified() && Moment::now() < spin_until {
+        let spin_until = wait.until.min(blocker.spin.spin_until(start));
+        while !remote_queue.is_notified() && Moment::now() < spin_until {
             backoff.snooze();
         }
         #[cfg(feature = "tokio")]
@@ -414,7 +412,7 @@ impl Context {
                 break;
             }
         }
-        blocker.spin.set(Moment::now().since(start) < 3 * OS_SPIN);
+        blocker.spin.add(Moment::now().since(start));
         self.status().end_wait();
     }
 

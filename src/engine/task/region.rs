@@ -23,6 +23,7 @@ use std::ptr::{self, NonNull};
 
 use crate::engine::task::failure_order::FailureOrder;
 use crate::engine::time::clock::Moment;
+use crate::engine::tuning::{MANY, MAX_WALK};
 use crate::engine::wake::key::WakeKey;
 use crate::error::{CancelReason, Cancelled};
 use crate::shim::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -32,10 +33,6 @@ use crate::shim::{AtomicU8, AtomicU64, Backoff, SpinLock};
 const REASON: u8 = 0x0f;
 const LINKED: u8 = 0x10;
 const PINNED: u8 = 0x20;
-/// Regions are linked early rather than let a check walk further than this.
-const MAX_WALK: u8 = 8;
-/// A large tree is woken in batches, so that other carriers need not wait for the whole walk.
-const WAKE_BATCH: usize = 256;
 
 /// Something that can be cancelled, along with all the code that runs inside it.
 ///
@@ -328,7 +325,8 @@ impl Canceller {
     fn finish(&mut self, emptied: Pinned) {
         self.to_wake.push(emptied.region().owner());
         drop(emptied);
-        if self.to_wake.len() >= WAKE_BATCH {
+        // A large tree is woken in batches, so that other carriers need not wait for the whole walk.
+        if self.to_wake.len() >= MANY {
             WakeKey::wake_all(std::mem::take(&mut self.to_wake));
         }
     }

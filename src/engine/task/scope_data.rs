@@ -10,6 +10,7 @@ use crossbeam_utils::CachePadded;
 use crate::engine::id;
 use crate::engine::task::region::Region;
 use crate::engine::time::clock::Moment;
+use crate::engine::tuning::FEW;
 use crate::engine::wake::key::WakeKey;
 use crate::error::{CancelReason, Payload, discard_panic};
 use crate::shim::Ordering::{AcqRel, Acquire, Relaxed};
@@ -18,10 +19,6 @@ use crate::shim::{AtomicUsize, SpinLock};
 /// The owner wants to be woken when the count reaches zero.
 const AWAITED: usize = 1;
 const ONE_MEMBER: usize = 2;
-
-/// A scope is large once it has had this many members at once.
-const LARGE: usize = 32;
-const MAX_SHARDS: usize = 16;
 
 pub(crate) struct ScopeData {
     pub(crate) id: u64,
@@ -72,8 +69,8 @@ impl ScopeData {
     #[inline]
     pub(crate) fn add_member(&self, is_owner: bool, carriers: usize) {
         self.count.count_in(is_owner);
-        if self.count.get() > LARGE && carriers > 1 && self.shards.get().is_none() {
-            self.add_shards(carriers.min(MAX_SHARDS));
+        if self.count.get() > 2 * FEW && carriers > 1 && self.shards.get().is_none() {
+            self.add_shards(carriers.min(FEW));
         }
     }
 

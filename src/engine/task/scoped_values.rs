@@ -4,8 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-/// Every so many bindings, one lists all that are still visible, which bounds a lookup's walk.
-const SUMMARY_EVERY: u32 = 16;
+use crate::engine::tuning::MAX_WALK;
 
 type Link = Arc<Binding<dyn Any + Send + Sync>>;
 
@@ -47,7 +46,8 @@ impl Bindings {
     /// These bindings, and `value` for `key`.
     pub(crate) fn with(&self, key: usize, value: impl Any + Send + Sync) -> Self {
         let depth = self.0.as_ref().map_or(1, |outer| outer.depth.wrapping_add(1));
-        let outer = if depth.is_multiple_of(SUMMARY_EVERY) {
+        // Every so many bindings, one lists all that are still visible, which bounds a lookup's walk.
+        let outer = if depth.is_multiple_of(MAX_WALK.into()) {
             let mut visible: Vec<Link> = self.iter().filter(|b| b.key != key).cloned().collect();
             visible.sort_by_key(|binding| binding.key);
             visible.dedup_by_key(|binding| binding.key);

@@ -11,9 +11,9 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
-use std::time::Duration;
 
 use crate::engine::task::context::Context;
+use crate::engine::tuning::LONG_STALL;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::os_threads::OsThreadEntry;
 use crate::engine::wake::stall_level::Stall;
@@ -23,9 +23,6 @@ use crate::shim::{AtomicUsize, Backoff};
 
 const NONE: usize = 0;
 const RUNNING: usize = 1;
-
-/// How long a stall stays at level one. Each later level lasts twice as long as the one before.
-const FIRST_LEVEL: Duration = Duration::from_millis(50);
 
 pub(crate) trait StallHook: Send {
     /// Runs while the thread's carrier is stuck. Says whether to run it again at the next level.
@@ -95,8 +92,9 @@ pub(crate) fn bypass_all_waiters(carrier: &OsThreadEntry) {
 }
 
 /// Raises the level of `stall` as time passes, until it ends or no waiter is left to bypass.
+/// Each level lasts twice as long as the one before.
 fn follow(carrier: &OsThreadEntry, mut stall: Stall) {
-    for pause in std::iter::successors(Some(FIRST_LEVEL), |pause| pause.checked_mul(2)) {
+    for pause in std::iter::successors(Some(LONG_STALL), |pause| pause.checked_mul(2)) {
         std::thread::sleep(pause);
         match carrier.stall_level.raise(stall) {
             Some(raised) if run_hooks(carrier) => stall = raised,

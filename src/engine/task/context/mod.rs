@@ -27,16 +27,15 @@ use crate::engine::task::read_locks::ReadLocks;
 use crate::engine::task::region::Region;
 use crate::engine::task::scoped_values::Bindings;
 use crate::engine::time::clock::Moment;
+use crate::engine::tuning::YIELD_BUDGET;
 use crate::engine::wake::callbacks::Callback;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::os_threads::Registration;
 use crate::engine::wake::remote_queue::Parker;
+use crate::engine::wake::spin::SpinHistory;
 use crate::error::{catch, discard_panic};
 use crate::platform::Bounds;
 use crate::shim::thread_local;
-
-/// How many calls that could have waited a thread may make before it yields.
-pub(crate) const BUDGET: u32 = 128;
 
 static NO_BINDINGS: Bindings = Bindings::new();
 
@@ -73,8 +72,7 @@ pub(crate) enum Blocker {
 pub(crate) struct OsBlocker {
     pub(crate) registration: Registration,
     pub(crate) parker: Parker,
-    /// Whether the last wait was so short that spinning would have been cheaper.
-    pub(crate) spin: Cell<bool>,
+    pub(crate) spin: SpinHistory,
     _records: StatusTable,
 }
 
@@ -133,7 +131,7 @@ impl Context {
         status.set_deadline(task.region.deadline());
         Self {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
-            budget: Cell::new(BUDGET),
+            budget: Cell::new(YIELD_BUDGET),
             failing_since: Cell::new(None),
             holds: Holds::new(),
             has_yielded: Cell::new(false),

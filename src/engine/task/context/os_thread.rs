@@ -1,6 +1,6 @@
 //! The context of a plain OS thread: made on first use, and kept until the thread ends.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::ptr;
 use std::rc::Rc;
 
@@ -12,6 +12,7 @@ use crate::engine::time::clock::Moment;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::os_threads::Registration;
 use crate::engine::wake::remote_queue::Parker;
+use crate::engine::wake::spin::SpinHistory;
 use crate::error::discard_panic;
 use crate::platform::Bounds;
 use crate::shim::{LocalKey, thread_local};
@@ -80,7 +81,7 @@ impl OsThread {
         let blocker = OsBlocker {
             registration,
             parker: Parker::new(),
-            spin: Cell::new(true),
+            spin: SpinHistory::of_short_waits(),
             _records: statuses.clone(),
         };
         // SAFETY: the task reference and the status are on the heap, and kept beside the context.
