@@ -18,7 +18,7 @@ use crate::engine::fiber::table::Fibers;
 use crate::engine::time::clock::Moment;
 use crate::engine::time::timer_queue::TimerQueue;
 use crate::engine::tuning::{
-    HOUSEKEEPING_SHARE, MIN_TRIMMED_PAGES, STACKS_PER_PAGE, TRIM_PERIOD, TRIM_STEP,
+    HOUSEKEEPING_SHARE, MIN_TRIMMED_PAGES, STACKS_PER_PAGE, STUCK_AFTER, TRIM_PERIOD, TRIM_STEP,
 };
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::platform::{self, StackPool, Trim, Usage};
@@ -121,13 +121,15 @@ pub(crate) struct Trimmer {
     waste: Waste,
     /// The carrier's tick at the last step.
     tick: u32,
+    /// Estimating the waste is a system call, which a server must not pay for at each sleep.
+    next_estimate: Moment,
 }
 
 impl Trimmer {
     pub(crate) fn new() -> Self {
         let mut waste = Waste::default();
         waste.reset(Usage::default());
-        Self { phase: Phase::Waiting, due: Moment::NEVER, waste, tick: 0 }
+        Self { phase: Phase::Waiting, due: Moment::NEVER, waste, tick: 0, next_estimate: Moment::default() }
     }
 
     /// Does up to a millisecond of trimming if any is due, and publishes the count of stacks.
@@ -146,24 +148,26 @@ impl Trimmer {
         if now >= self.due {
             self.due = self.work(carrier, fibers, timers);
         }
-        if self.due > now + TRIM_PERIOD {
-            self.due = self.due.min(self.plan(usage(fibers.pools()), now));
-        }
         let (count, bytes) = fibers.stacks();
         carrier.remote.progress.stacks.set(count as u64);
         carrier.remote.progress.stack_bytes.set(bytes as u64);
-        self.due
+        if self.due > now + TRIM_PERIOD { self.plan(usage(fibers.pools()), now) } else { self.due }
     }
 
-    /// When a trim should begin.
-    fn plan(&self, usage: Usage, now: Moment) -> Moment {
+    /// Decides when a trim should begin. Returns that time, or an earlier one to decide again at.
+    fn plan(&mut self, usage: Usage, now: Moment) -> Moment {
         if usage.has_surplus {
-            now + TRIM_PERIOD
-        } else if self.due == Moment::NEVER && self.waste.is_worth_a_trim(usage) {
-            self.waste.paused_until.max(now + TRIM_PERIOD)
-        } else {
-            Moment::NEVER
+            self.due = now + TRIM_PERIOD;
+        } else if self.due == Moment::NEVER && self.waste.has_run {
+            if now < self.next_estimate {
+                return self.next_estimate;
+            }
+            self.next_estimate = now + STUCK_AFTER;
+            if self.waste.is_worth_a_trim(usage) {
+                self.due = self.waste.paused_until.max(now + TRIM_PERIOD);
+            }
         }
+        self.due
     }
 
     /// Begins or continues a trim. Returns the time for its next step, or never if it is done.
