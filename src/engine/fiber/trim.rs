@@ -129,7 +129,13 @@ impl Trimmer {
     pub(crate) fn new() -> Self {
         let mut waste = Waste::default();
         waste.reset(Usage::default());
-        Self { phase: Phase::Waiting, due: Moment::NEVER, waste, tick: 0, next_estimate: Moment::default() }
+        Self {
+            phase: Phase::Waiting,
+            due: Moment::NEVER,
+            waste,
+            tick: 0,
+            next_estimate: Moment::default(),
+        }
     }
 
     /// Does up to a millisecond of trimming if any is due, and publishes the count of stacks.

@@ -22,7 +22,9 @@ use crate::engine::task::spans;
 use crate::engine::task::thread_locals::{self, changes};
 use crate::engine::task::wait_listener::announce_wait;
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::YIELD_BUDGET;
+use crate::engine::tuning::{CALLS_BEFORE_TIMING, FEW, LONG_TURN, YIELD_BUDGET};
+use crate::engine::wake::os_threads::OsThreadEntry;
+use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::error::{Cancelled, catch, discard_panic, while_suspended};
 use crate::platform;
 use crate::shim::debug_assert_unlocked;
@@ -237,18 +239,44 @@ impl Context {
     fn spend_budget(&self) {
         debug_assert_unlocked("wait");
         self.failing_since.set(None);
-        match self.budget.get().checked_sub(1) {
-            Some(left) => self.budget.set(left),
-            None => self.renew_budget(),
+        let calls = self.calls.get() + 1;
+        self.calls.set(calls);
+        // The gaps double, so that reading the clock costs a run of cheap calls next to nothing.
+        if calls >= CALLS_BEFORE_TIMING && calls.is_power_of_two() {
+            self.yield_if_due(calls);
         }
     }
 
     #[cold]
-    fn renew_budget(&self) {
-        self.budget.set(YIELD_BUDGET);
+    fn yield_if_due(&self, calls: u32) {
+        let suspend = if calls >= YIELD_BUDGET {
+            Suspend::YIELD
+        } else if self.delays_a_few() {
+            Suspend::REQUEUE
+        } else {
+            return;
+        };
+        self.calls.set(0);
         if self.hold_cause().is_none() {
-            self.switch(Suspend::YIELD, None);
+            self.switch(suspend, None);
         }
+    }
+
+    /// Whether this thread has had a long turn, while a few woken neighbours wait for theirs.
+    ///
+    /// Those may be the cheap stages of a pipeline, without which another carrier has nothing to do.
+    /// Among many, taking turns would only leave them all half done.
+    fn delays_a_few(&self) -> bool {
+        if matches!(self.blocker, Blocker::Os(_)) {
+            return false;
+        }
+        let has_remote_wakes = || {
+            OsThreadEntry::get(self.key.os_thread()).is_some_and(|it| it.remote_queue.is_notified())
+        };
+        let woken = ReadyQueue::with(|queue| queue.woken.len());
+        woken < FEW
+            && (woken > 0 || has_remote_wakes())
+            && Moment::now().since(Moment::recent()) >= LONG_TURN
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -297,7 +325,7 @@ impl Context {
         }
         // SAFETY: the carrier leaves the context when this thread next suspends or ends.
         unsafe { self.enter() };
-        self.budget.set(YIELD_BUDGET);
+        self.calls.set(0);
         changes::begin_run(changes);
     }
 

@@ -27,7 +27,6 @@ use crate::engine::task::read_locks::ReadLocks;
 use crate::engine::task::region::Region;
 use crate::engine::task::scoped_values::Bindings;
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::YIELD_BUDGET;
 use crate::engine::wake::callbacks::Callback;
 use crate::engine::wake::key::WakeKey;
 use crate::engine::wake::os_threads::Registration;
@@ -51,6 +50,8 @@ impl Suspend {
     pub(crate) const YIELD: Self = Self(Moment(0));
     /// The thread has ended, and its fiber waits in the [cache](crate::engine::carrier::fiber_cache) for another.
     pub(crate) const CACHED: Self = Self(Moment(1));
+    /// It goes on after the threads that have been woken. Unlike a yielder, it stays ahead of new ones.
+    pub(crate) const REQUEUE: Self = Self(Moment(2));
 }
 
 /// Why its carrier resumes it.
@@ -95,7 +96,8 @@ pub(crate) struct Level {
 
 pub(crate) struct Context {
     pub(crate) regions: Cell<Regions>,
-    pub(crate) budget: Cell<u32>,
+    /// How many calls that could have waited it has made in this turn.
+    pub(crate) calls: Cell<u32>,
     /// See [`FailureOrder`].
     pub(crate) failing_since: Cell<Option<FailureOrder>>,
     pub(crate) holds: Holds,
@@ -131,7 +133,7 @@ impl Context {
         status.set_deadline(task.region.deadline());
         Self {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
-            budget: Cell::new(YIELD_BUDGET),
+            calls: Cell::new(0),
             failing_since: Cell::new(None),
             holds: Holds::new(),
             has_yielded: Cell::new(false),
