@@ -1,8 +1,9 @@
 //! Finding the OS threads that one OS thread has started.
 //!
-//! Linux keeps no record of a thread's parent, but a new thread inherits its parent's name. So the
-//! parent takes a unique name, and its children are the other threads with that name. A child that
-//! is given a name of its own is not found, and on other systems none is.
+//! Linux keeps no record of a thread's parent, but a new thread inherits its parent's name and signal
+//! mask. So the parent takes a unique name, and blocks a unique set of otherwise unused signals. The
+//! mask finds a child that has been given a name of its own. The name finds one that is still starting,
+//! since libc blocks every signal until then. On other systems no child is found.
 
 #[cfg(target_os = "linux")]
 pub(crate) use linux::ChildThreads;
@@ -25,10 +26,18 @@ impl ChildThreads {
 mod linux {
     use std::fs::{self, File};
     use std::os::unix::fs::FileExt;
+    use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+    /// Runtimes' threads poll or keep a timer even when they are idle, so they would always seem busy.
+    const RUNTIMES: [&str; 2] = ["loomlet-", "tokio-"];
+    /// Programs number their real-time signals up from 34, and valgrind takes 64.
+    const SPARE_SIGNALS: std::ops::Range<libc::c_int> = 48..64;
 
     pub(crate) struct ChildThreads {
         parent: u32,
         name: String,
+        /// `None` if the signals were blocked already, and so would not tell a child from others.
+        mask: Option<String>,
         /// Its last field is the newest process or thread id, which shows when to look again.
         loadavg: File,
         newest_seen: u32,
@@ -36,7 +45,7 @@ mod linux {
     }
 
     impl ChildThreads {
-        /// Renames the calling thread, to track those that it starts from now on.
+        /// Marks the calling thread, to track those that it starts from now on.
         ///
         /// Gives `None` where idle threads cannot be told from busy ones, as under an emulator.
         pub(crate) fn track() -> Option<Self> {
@@ -47,9 +56,12 @@ mod linux {
             let loadavg = File::open("/proc/loadavg").ok()?;
             let name = format!("loomlet-s{parent:x}");
             fs::write("/proc/thread-self/comm", &name).ok()?;
+            let inherited = signal_mask(parent);
+            block_spare_signals();
             Some(Self {
                 parent,
                 name,
+                mask: signal_mask(parent).filter(|mask| Some(mask) != inherited.as_ref()),
                 newest_seen: newest_id(&loadavg)?,
                 loadavg,
                 children: Vec::new(),
@@ -67,11 +79,36 @@ mod linux {
                 let ids = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
                 self.children.extend(ids.filter(is_new));
             }
+            let is_child = |name: &str, id| {
+                let is_runtime = RUNTIMES.iter().any(|prefix| name.starts_with(prefix));
+                name == self.name
+                    || !is_runtime && self.mask.is_some() && signal_mask(id) == self.mask
+            };
             self.children
-                .retain(|&id| read(id, "comm").is_some_and(|it| it.trim_end() == self.name));
+                .retain(|&id| read(id, "comm").is_some_and(|it| is_child(it.trim_end(), id)));
             // Twice, because one child may wake another and go to sleep while the list is read.
             self.children.iter().chain(&self.children).any(|&id| !waits_for_another_thread(id))
         }
+    }
+
+    /// Blocks a set that no other caller has had lately, and that is never empty.
+    #[allow(unsafe_code)]
+    fn block_spare_signals() {
+        static SETS: AtomicU16 = AtomicU16::new(0);
+        let bits = SETS.fetch_add(1, Relaxed) << 1 | 1;
+        let signals =
+            SPARE_SIGNALS.filter(|signal| bits >> (signal - SPARE_SIGNALS.start) & 1 == 1);
+        // SAFETY: a `sigset_t` is plain data, and each call is given a valid pointer to it.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::sigemptyset(&mut set);
+            signals.for_each(|signal| _ = libc::sigaddset(&mut set, signal));
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+        }
+    }
+
+    fn signal_mask(id: u32) -> Option<String> {
+        read(id, "status")?.lines().find(|line| line.starts_with("SigBlk:")).map(Into::into)
     }
 
     fn newest_id(loadavg: &File) -> Option<u32> {

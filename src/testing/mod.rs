@@ -80,8 +80,8 @@ pub fn explore(seeds: impl IntoIterator<Item = u64>, f: impl Fn() + Send + Sync 
 /// runs no faster than real time. Outside a simulation it only calls `f`.
 ///
 /// It is not needed for a real socket, for joining an outside thread, or for a lock that one holds.
-/// On Linux it is also not needed for an unnamed OS thread that the simulation has started. Use it
-/// for the rest, such as a channel or a future that an earlier thread or a tokio runtime completes.
+/// On Linux it is also not needed for an OS thread that the simulation has started. Use it for the
+/// rest, such as a channel or a future that an earlier thread or a tokio runtime completes.
 ///
 /// ```
 /// use std::time::Duration;

@@ -45,9 +45,12 @@ pub fn within<T: Send + 'static>(limit: Duration, f: impl FnOnce() -> T + Send +
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Yields until `condition` holds.
+/// Yields until `condition` holds, and fails if it never does.
+#[track_caller]
 pub fn until(condition: impl Fn() -> bool) {
+    let began = std::time::Instant::now();
     while !condition() {
+        assert!(began.elapsed() < 120 * SECOND, "it hangs");
         _ = loomlet::yield_now();
     }
 }

@@ -127,20 +127,42 @@ fn an_os_thread_that_it_starts_is_waited_for_while_it_is_busy() {
     if std::env::var_os("TEST_EMULATOR").is_some() {
         return; // `/proc` shows the emulator's system calls
     }
-    simulate(1, || {
-        let (ask, asked) = std::sync::mpsc::channel();
-        let (answer, answers) = loomlet::channel::unbounded();
-        std::thread::spawn(move || {
-            for () in asked {
-                std::thread::sleep(2 * MILLI);
-                answer.send(()).unwrap();
+    for builder in [std::thread::Builder::new(), std::thread::Builder::new().name("peer".into())] {
+        simulate(1, || {
+            let (ask, asked) = std::sync::mpsc::channel();
+            let (answer, answers) = loomlet::channel::unbounded();
+            let serve = move || {
+                for () in asked {
+                    std::thread::sleep(2 * MILLI);
+                    answer.send(()).unwrap();
+                }
+            };
+            builder.spawn(serve).unwrap();
+            for _ in 0..3 {
+                ask.send(()).unwrap();
+                timeout(60 * SECOND, || answers.recv()).unwrap();
+                assert!(timeout(HOUR, || answers.recv()).is_err());
             }
         });
-        for _ in 0..3 {
-            ask.send(()).unwrap();
-            timeout(60 * SECOND, || answers.recv()).unwrap();
-            assert!(timeout(HOUR, || answers.recv()).is_err());
-        }
+    }
+}
+
+#[test]
+fn an_idle_tokio_runtime_or_the_thread_of_another_test_does_not_slow_the_clock() {
+    let (begin, begun) = std::sync::mpsc::channel();
+    let (started, stranger) = std::sync::mpsc::channel();
+    let (_alive, ended) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        begun.recv().unwrap();
+        let wait = move || ended.recv_timeout(HOUR);
+        started.send(std::thread::Builder::new().name("stranger".into()).spawn(wait)).unwrap();
+    });
+    simulate(1, move || {
+        begin.send(()).unwrap();
+        stranger.recv().unwrap().unwrap();
+        let _tokio = tokio::runtime::Runtime::new().unwrap();
+        let (_answer, answers) = loomlet::channel::unbounded::<()>();
+        assert!(timeout(HOUR, || answers.recv()).is_err());
     });
 }
 

@@ -25,9 +25,10 @@ enum Entry<'a> {
 impl Display for ThreadDump {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (count, pid) = (self.threads.len(), std::process::id());
+        let plural = if count == 1 { "" } else { "s" };
         writeln!(
             f,
-            "loomlet thread dump of process {pid}: {count} threads, and {} not started",
+            "loomlet thread dump of process {pid}: {count} thread{plural}, and {} not started",
             self.unstarted
         )?;
         for cycle in &self.deadlocks {

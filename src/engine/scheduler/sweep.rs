@@ -30,7 +30,7 @@ fn paced(next: &mut Moment, now: Moment, sweep: impl FnOnce()) {
 }
 
 impl Scheduler<'_> {
-    pub(super) fn sweep(&mut self, now: Moment) {
+    pub(crate) fn sweep(&mut self, now: Moment) {
         let (carrier, sweeps) = (self.carrier, &mut self.schedule.sweeps);
         let (runtime, remote) = (&carrier.runtime, &carrier.remote);
         paced(&mut sweeps.next_of_started, now, || {

@@ -1,16 +1,23 @@
 //! Carriers that have no OS threads of their own, and a clock that moves only when a test says so.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
+use std::task::Waker;
 use std::time::Duration;
 
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::remote::Remote;
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::config::{Config, Settings, TracePinned};
+use crate::engine::fiber::table::Fibers;
+use crate::engine::scheduler::io_driver::{self, Driver};
+use crate::engine::scheduler::run::Scheduler;
 use crate::engine::spawn::options::SpawnOptions;
 use crate::engine::task::raw::Runnable;
 use crate::engine::time::clock::{self, Moment};
+use crate::engine::wake::ready_queue::ReadyQueue;
 
 pub(crate) const MICRO: Duration = Duration::from_micros(1);
 pub(crate) const MILLI: Duration = Duration::from_millis(1);
@@ -77,5 +84,56 @@ pub(crate) fn sample(carrier: &Carrier, count: usize, cost: Duration, waits: boo
         }
         advance(cost);
         sampler.on_end(profiles);
+    }
+}
+
+/// Runs the loop of `carrier` until the virtual thread `main` has ended.
+pub(crate) fn run<T: Send + 'static>(
+    carrier: &Carrier,
+    main: impl FnOnce(&Arc<RuntimeState>) -> T + Send + 'static,
+) -> T {
+    let (runtime, (report, reports)) = (carrier.runtime.clone(), mpsc::channel());
+    carrier.remote.assign(task(move || {
+        report.send(main(&runtime)).unwrap();
+        runtime.close();
+    }));
+    run_until_it_leaves(carrier);
+    reports.recv().unwrap()
+}
+
+pub(crate) fn run_until_it_leaves(carrier: &Carrier) {
+    ReadyQueue::with(|queue| *queue = ReadyQueue::new(carrier.registration.id));
+    let fibers = Fibers::new(carrier.runtime.config.stack_size).unwrap();
+    carrier.install(|| Scheduler::new(carrier, fibers).run());
+    ReadyQueue::with(|queue| *queue = ReadyQueue::new(u32::MAX));
+}
+
+/// An I/O driver with no events, in which a sleep moves the clock.
+#[derive(Default)]
+pub(crate) struct PollCounter(pub(crate) Cell<u32>);
+
+impl PollCounter {
+    pub(crate) fn install() -> Rc<Self> {
+        io_driver::get_or_install(|| Ok(Self::default())).unwrap()
+    }
+}
+
+impl Driver for PollCounter {
+    fn is_watching(&self) -> bool {
+        true
+    }
+
+    fn poll(&self, timeout: Option<Duration>) {
+        advance(timeout.unwrap_or_default());
+        self.0.update(|count| count + 1);
+    }
+
+    fn interrupter(&self) -> Waker {
+        Waker::noop().clone()
+    }
+
+    #[cfg(all(unix, feature = "tokio"))]
+    fn descriptor(&self) -> std::os::fd::RawFd {
+        unreachable!("the runtime has no async tasks")
     }
 }

@@ -1,74 +1,21 @@
-//! What a carrier's loop does between threads, and when it has none.
+//! What a carrier's loop does between threads.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
-use std::task::Waker;
 use std::time::Duration;
 
-use super::fixture::{MICRO, MILLI, advance, task, with_carriers};
-use crate::engine::carrier::local::Carrier;
+use super::fixture::{MICRO, MILLI, PollCounter, advance, run, task, with_carriers};
 use crate::engine::carrier::remote::Offer;
 use crate::engine::carrier::runtime_state::RuntimeState;
-use crate::engine::fiber::table::Fibers;
-use crate::engine::scheduler::io_driver::{self, Driver};
-use crate::engine::scheduler::run::Scheduler;
 use crate::engine::time::clock::Moment;
-use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::sync::CountDownLatch;
-use crate::{channel, spawn, thread, yield_now};
-
-/// Runs the loop of `carrier` until the virtual thread `main` has ended.
-fn run<T: Send + 'static>(
-    carrier: &Carrier,
-    main: impl FnOnce(&Arc<RuntimeState>) -> T + Send + 'static,
-) -> T {
-    let (runtime, (report, reports)) = (carrier.runtime.clone(), mpsc::channel());
-    carrier.remote.assign(task(move || {
-        report.send(main(&runtime)).unwrap();
-        runtime.close();
-    }));
-    ReadyQueue::with(|queue| *queue = ReadyQueue::new(carrier.registration.id));
-    let fibers = Fibers::new(carrier.runtime.config.stack_size).unwrap();
-    carrier.install(|| Scheduler::new(carrier, fibers).run());
-    ReadyQueue::with(|queue| *queue = ReadyQueue::new(u32::MAX));
-    reports.recv().unwrap()
-}
+use crate::{channel, spawn, yield_now};
 
 /// Computes for `time` and yields. Gives how long ago the carrier last read the clock.
 fn take_turn(time: Duration) -> Duration {
     advance(time);
     yield_now().unwrap();
     Moment::now().since(Moment::recent())
-}
-
-#[derive(Default)]
-struct PollCounter(Cell<u32>);
-
-impl PollCounter {
-    fn install() -> Rc<Self> {
-        io_driver::get_or_install(|| Ok(Self::default())).unwrap()
-    }
-}
-
-impl Driver for PollCounter {
-    fn is_watching(&self) -> bool {
-        true
-    }
-
-    fn poll(&self, _: Option<Duration>) {
-        self.0.update(|count| count + 1);
-    }
-
-    fn interrupter(&self) -> Waker {
-        Waker::noop().clone()
-    }
-
-    #[cfg(all(unix, feature = "tokio"))]
-    fn descriptor(&self) -> std::os::fd::RawFd {
-        unreachable!("the runtime has no async tasks")
-    }
 }
 
 #[test]
@@ -159,38 +106,5 @@ fn a_local_queue_that_outlasts_a_slice_is_offered_to_busy_carriers() {
             threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Vec<_>>()
         });
         assert_eq!((offers[0], offers[50]), (Offer::Surplus, Offer::Behind));
-    });
-}
-
-/// The clock stands still, so every idle spell is short, and a spin lasts until there is work.
-#[test]
-fn an_idle_carrier_spins_only_once_work_has_kept_coming_soon() {
-    const SHORT_IDLES: usize = 8;
-    with_carriers(1, |[carrier]| {
-        let (runtime, (report, reports)) = (carrier.runtime.clone(), mpsc::channel());
-        let observer = std::thread::spawn(move || {
-            let falls_asleep = |(round, parked): (usize, thread::Thread)| {
-                while !runtime.idle_set.is_anyone_idle() {
-                    std::thread::yield_now();
-                }
-                // The first time, it must sleep in the end. Later it only gets the chance to.
-                let chances = if round == 0 { usize::MAX } else { 10 };
-                let is_asleep = (0..chances).any(|_| {
-                    std::thread::sleep(MILLI);
-                    runtime.idle_set.choose_sleeper().is_some()
-                });
-                parked.unpark();
-                is_asleep
-            };
-            reports.iter().enumerate().map(falls_asleep).collect::<Vec<_>>()
-        });
-        run(carrier, move |_| {
-            for _ in 0..=SHORT_IDLES {
-                report.send(thread::current()).unwrap();
-                thread::park().unwrap();
-            }
-        });
-        let slept = observer.join().unwrap();
-        assert_eq!((slept[0], slept[SHORT_IDLES]), (true, false));
     });
 }

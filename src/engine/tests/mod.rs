@@ -3,6 +3,8 @@
 mod backlog;
 mod callbacks;
 pub(crate) mod fixture;
+mod idling;
 mod maintenance;
 mod placement;
 mod stealing;
+mod turns;

@@ -2,8 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fixture::{MICRO, empty_task, sample, with_carriers};
+use super::fixture::{MICRO, MILLI, advance, empty_task, sample, with_carriers};
 use crate::engine::carrier::remote::{Offer, Remote};
+use crate::engine::fiber::table::Fibers;
+use crate::engine::scheduler::run::Scheduler;
+use crate::engine::time::clock::Moment;
+use crate::error::CancelReason;
 
 #[test]
 fn threads_are_offered_once_moving_them_saves_more_than_a_wake_up_costs() {
@@ -48,4 +52,19 @@ fn an_assigned_thread_is_stolen_only_from_a_carrier_that_is_stuck_or_has_left() 
             assert!(owner.runtime.has_work_for_idle() && thief.steal(Offer::Stuck));
         });
     }
+}
+
+#[test]
+fn a_cancelled_thread_is_hurried_even_if_its_thief_had_just_swept() {
+    with_carriers(2, |[owner, thief]| {
+        let mut scheduler = Scheduler::new(thief, Fibers::new(1 << 20).unwrap());
+        let task = empty_task();
+        task.region.cancel(CancelReason::Requested);
+        owner.push(task);
+        scheduler.sweep(Moment::now());
+        assert!(thief.steal(Offer::Surplus));
+        advance(MILLI);
+        scheduler.sweep(Moment::now());
+        assert_eq!((thief.remote.backlog(), thief.runtime.urgent.len()), (0, 1));
+    });
 }
