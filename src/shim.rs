@@ -164,3 +164,20 @@ pub(crate) fn debug_assert_unlocked(action: &str) {
          `WaitList` runs under its lock must not do that"
     );
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::tuning::COLLISION_PAUSE;
+
+    /// Otherwise the quickest of these would take some tens of nanoseconds.
+    #[test]
+    fn a_thread_that_has_collided_stays_away_even_from_a_free_lock() {
+        let lock = SpinLock::new(());
+        for _ in 0..100 {
+            let collided = Instant::now();
+            drop(lock.pause_and_lock(COLLISION_PAUSE));
+            assert!(collided.elapsed() >= Duration::from_micros(4));
+        }
+    }
+}

@@ -99,7 +99,7 @@ impl Fibers {
     }
 
     /// Readies the caches for resuming `slot`.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn prefetch(&self, slot: u32) {
         if let Some(Some(entry)) = self.slots.get(slot as usize) {
             entry.bounds.prefetch();

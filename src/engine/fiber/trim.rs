@@ -244,3 +244,67 @@ pub(crate) fn trim_now() {
         }
     });
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+
+    const MILLI: Duration = Duration::from_millis(1);
+
+    /// An estimate to which the page faults of the test itself add nothing.
+    fn waste() -> Waste {
+        Waste { faults: u64::MAX, has_run: true, ..Waste::default() }
+    }
+
+    #[test]
+    fn a_deep_trim_must_free_more_pages_the_more_stacks_it_visits() {
+        if platform::page_faults().is_none() {
+            return; // there is no estimate, and every trim is deep
+        }
+        let least_pages = |backed| {
+            let usage = |kept_pages| Usage { backed, kept_pages, ..Usage::default() };
+            (0..).find(|&pages| waste().is_worth_a_trim(usage(pages)))
+        };
+        assert_eq!([0, 400].map(least_pages), [Some(32), Some(132)]);
+    }
+
+    #[test]
+    fn a_long_deep_trim_is_followed_by_a_longer_pause() {
+        let pause_after = |trimmed_for| {
+            let (mut waste, usage) = (waste(), Usage { kept_pages: 1000, ..Usage::default() });
+            waste.pause(Moment(0), trimmed_for);
+            (0..).find(|&millis| waste.begin_trim(usage, Moment(0) + millis * MILLI))
+        };
+        assert_eq!([MILLI, 100 * MILLI].map(pause_after), [Some(1000), Some(3200)]);
+    }
+
+    #[test]
+    fn an_estimate_that_would_follow_another_at_once_is_put_off() {
+        if platform::page_faults().is_none() {
+            return;
+        }
+        let mut trimmer = Trimmer { waste: waste(), ..Trimmer::new() };
+        let plans = [0, 1, 10].map(|it| trimmer.plan(Usage::default(), Moment(0) + it * MILLI));
+        assert_eq!(plans, [Moment::NEVER, Moment(0) + 10 * MILLI, Moment::NEVER]);
+    }
+
+    /// The clock is real here, but no kernel frees this many stacks within one step.
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn idle_stacks_are_kept_for_a_second_and_then_released_in_steps() {
+        let [carrier] = crate::engine::tests::fixture::carriers(1);
+        let (mut fibers, mut trimmer) = (Fibers::new(64 << 10).unwrap(), Trimmer::new());
+        let pool = &mut fibers.pools()[0];
+        let stacks: Vec<_> = (0..4096).map(|slot| pool.take(slot).unwrap()).collect();
+        stacks.into_iter().for_each(|stack| pool.give_back(stack));
+
+        let (began, mut timers, mut has_paused) = (Moment::now(), TimerQueue::default(), false);
+        let mut due = trimmer.step(&carrier, &mut fibers, &mut timers, began);
+        assert_eq!(due.since(began).as_secs(), 1);
+        while due != Moment::NEVER {
+            due = trimmer.step(&carrier, &mut fibers, &mut timers, due);
+            has_paused |= !matches!(trimmer.phase, Phase::Waiting);
+        }
+        assert!(has_paused && fibers.stacks().0 < 256);
+    }
+}

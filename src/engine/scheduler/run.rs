@@ -124,9 +124,7 @@ impl<'a> Scheduler<'a> {
             let statuses = carrier.statuses.borrow();
             statuses.get(slot).and_then(Status::identity).map_or(0, |it| it.sibling_key)
         });
-        if self.fibers.is_crowded() {
-            self.prefetch_next();
-        }
+        self.worth_prefetching().into_iter().for_each(|next| self.fibers.prefetch(next));
         carrier.publish(Some(slot));
         let Some(suspend) = self.fibers.resume(slot, Resume::Run) else { return self.retire(slot) };
         carrier.sampler.on_suspend(&carrier.runtime.profiles, slot);
@@ -153,10 +151,11 @@ impl<'a> Scheduler<'a> {
         self.carrier.remote.progress.is_maintenance_due.store(true, Relaxed);
     }
 
-    #[inline(never)]
-    fn prefetch_next(&self) {
-        let next = ReadyQueue::with(|queue| queue.woken.front().or(queue.yielded.front()).copied());
-        next.into_iter().for_each(|next| self.fibers.prefetch(next));
+    /// The thread that will probably run next, if its stack has probably left the caches.
+    #[inline(always)]
+    pub(crate) fn worth_prefetching(&self) -> Option<u32> {
+        let next = |queue: &mut ReadyQueue| queue.woken.front().or(queue.yielded.front()).copied();
+        if self.fibers.is_crowded() { ReadyQueue::with(next) } else { None }
     }
 
     #[inline(never)]

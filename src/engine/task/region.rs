@@ -357,3 +357,31 @@ impl fmt::Debug for Region {
         f.debug_tuple("Region").field(&self.check()).finish()
     }
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_follows_at_most_eight_links_however_deep_the_regions_are() {
+        let regions = [const { Region::new() }; 50];
+        for (parent, region) in regions.iter().zip(&regions[1..]) {
+            // SAFETY: the regions stay in place, and are unlinked below, innermost first.
+            unsafe { region.attach(Some(parent), WakeKey::NOBODY, Moment::NEVER) };
+            let path = std::iter::successors(Some(region), |it| it.parent());
+            assert!(path.take_while(|it| it.state.load(Relaxed) == 0).skip(1).count() <= 8);
+        }
+        regions.iter().rev().for_each(Region::unlink);
+    }
+
+    #[test]
+    fn a_large_cancel_wakes_threads_as_it_goes() {
+        let mut canceller = Canceller::new(CancelReason::Requested);
+        for _ in 0..1000 {
+            let region = Region::new();
+            // SAFETY: `cancel` unpins the region, and nothing links it.
+            canceller.cancel(unsafe { Pinned::mark((&region).into(), canceller.reason) }.unwrap());
+            assert!(canceller.to_wake.len() < 256);
+        }
+    }
+}

@@ -204,3 +204,19 @@ impl PendingExits {
         true
     }
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_large_scope_gives_each_carrier_a_region_of_its_own() {
+        let scope = ScopeData::new(None, 0, 0);
+        let is_shared_after = |_| {
+            scope.add_member(true, 2);
+            std::ptr::eq(scope.region_on(0), scope.region_on(1))
+        };
+        assert_eq!((0..100).map(is_shared_after).filter(|is_shared| *is_shared).count(), 32);
+        scope.disband();
+    }
+}

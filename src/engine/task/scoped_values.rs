@@ -94,3 +94,16 @@ impl fmt::Debug for Bindings {
         f.debug_struct("Bindings").finish_non_exhaustive()
     }
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lookup_does_not_walk_past_every_hidden_binding() {
+        let outermost = Bindings::new().with(1, "outermost");
+        let bindings = (0..100).fold(outermost, |bindings, depth| bindings.with(2, depth));
+        assert_eq!((bindings.get(1), bindings.get(2)), (Some(&"outermost"), Some(&99)));
+        assert!(bindings.iter().count() <= 9);
+    }
+}

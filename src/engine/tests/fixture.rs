@@ -22,8 +22,7 @@ use crate::engine::wake::ready_queue::ReadyQueue;
 pub(crate) const MICRO: Duration = Duration::from_micros(1);
 pub(crate) const MILLI: Duration = Duration::from_millis(1);
 
-/// Runs `f` on a new OS thread with a virtual clock, and fails if it hangs. Carriers beyond the
-/// `parallelism` are spares. All are on duty, and no more can be started.
+/// Runs `f` on a new OS thread with a virtual clock, and fails if it hangs.
 pub(crate) fn with_carriers<const COUNT: usize>(
     parallelism: usize,
     f: impl FnOnce(&[Carrier; COUNT]) + Send + 'static,
@@ -32,17 +31,22 @@ pub(crate) fn with_carriers<const COUNT: usize>(
     let thread = std::thread::spawn(move || {
         let _alive = alive;
         clock::set_virtual(Moment(1));
-        let runtime = Arc::new(RuntimeState::new(Config {
-            parallelism,
-            max_pool_size: COUNT,
-            trace_pinned: TracePinned::Off,
-            ..Settings::default().check().unwrap()
-        }));
-        f(&std::array::from_fn(|index| add_carrier(&runtime, index)));
+        f(&carriers(parallelism));
     });
     let waited = ended.recv_timeout(Duration::from_secs(60));
     assert_ne!(waited, Err(mpsc::RecvTimeoutError::Timeout), "it hangs");
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+/// Carriers beyond the `parallelism` are spares. All are on duty, and no more can be started.
+pub(crate) fn carriers<const COUNT: usize>(parallelism: usize) -> [Carrier; COUNT] {
+    let runtime = Arc::new(RuntimeState::new(Config {
+        parallelism,
+        max_pool_size: COUNT,
+        trace_pinned: TracePinned::Off,
+        ..Settings::default().check().unwrap()
+    }));
+    std::array::from_fn(|index| add_carrier(&runtime, index))
 }
 
 fn add_carrier(runtime: &Arc<RuntimeState>, index: usize) -> Carrier {

@@ -6,5 +6,6 @@ pub(crate) mod fixture;
 mod idling;
 mod maintenance;
 mod placement;
+mod prefetching;
 mod stealing;
 mod turns;

@@ -107,6 +107,35 @@ fn cheap_threads_that_wait_stay_together_until_their_carrier_is_clearly_fuller()
 }
 
 #[test]
+fn full_carriers_count_as_even_while_they_differ_by_an_eighth() {
+    with_carriers::<2>(2, |carriers| {
+        sample(&carriers[0], 32, 10 * MICRO, true);
+        carriers[0].remote.progress.started.set(1000);
+        let is_moved_beside = |live| {
+            carriers[1].remote.load.live.set(live);
+            place_siblings::<2>(carriers).contains(&1)
+        };
+        assert_eq!([900, 800].map(is_moved_beside), [false, true]);
+    });
+}
+
+#[test]
+fn threads_are_known_to_be_costly_before_they_end() {
+    with_carriers::<2>(2, |carriers| {
+        let (sampler, profiles) = (&carriers[0].sampler, &carriers[0].runtime.profiles);
+        sample(&carriers[0], 32, MICRO, true);
+        for slot in 0..2 {
+            advance(MILLI);
+            Moment::refresh();
+            sampler.on_start(profiles, empty_task().kind(), || false);
+            advance(250 * MICRO);
+            sampler.on_suspend(profiles, slot);
+        }
+        assert_eq!(place_siblings(carriers), [0, 1]);
+    });
+}
+
+#[test]
 fn one_thread_that_lost_its_core_does_not_make_its_kind_costly() {
     with_carriers::<2>(2, |carriers| {
         sample(&carriers[0], 32, 10 * MICRO, true);
