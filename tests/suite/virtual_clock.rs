@@ -157,13 +157,14 @@ fn an_idle_tokio_runtime_or_the_thread_of_another_test_does_not_slow_the_clock()
         let wait = move || ended.recv_timeout(HOUR);
         started.send(std::thread::Builder::new().name("stranger".into()).spawn(wait)).unwrap();
     });
-    simulate(1, move || {
+    let body = move || {
         begin.send(()).unwrap();
         stranger.recv().unwrap().unwrap();
         let _tokio = tokio::runtime::Runtime::new().unwrap();
         let (_answer, answers) = loomlet::channel::unbounded::<()>();
         assert!(timeout(HOUR, || answers.recv()).is_err());
-    });
+    };
+    without_hanging(|| simulate(1, body));
 }
 
 #[test]

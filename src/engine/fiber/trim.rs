@@ -248,19 +248,18 @@ pub(crate) fn trim_now() {
 #[cfg(all(test, not(loomlet_loom)))]
 mod tests {
     use super::*;
-
-    const MILLI: Duration = Duration::from_millis(1);
+    use crate::engine::tests::fixture::MILLI;
 
     /// An estimate to which the page faults of the test itself add nothing.
     fn waste() -> Waste {
+        // A thread that has had no fault at all is taken for one whose faults are not counted.
+        std::hint::black_box(vec![0_u8; 64 << 20]);
         Waste { faults: u64::MAX, has_run: true, ..Waste::default() }
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
     fn a_deep_trim_must_free_more_pages_the_more_stacks_it_visits() {
-        if platform::page_faults().is_none() {
-            return; // there is no estimate, and every trim is deep
-        }
         let least_pages = |backed| {
             let usage = |kept_pages| Usage { backed, kept_pages, ..Usage::default() };
             (0..).find(|&pages| waste().is_worth_a_trim(usage(pages)))
@@ -279,10 +278,8 @@ mod tests {
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
     fn an_estimate_that_would_follow_another_at_once_is_put_off() {
-        if platform::page_faults().is_none() {
-            return;
-        }
         let mut trimmer = Trimmer { waste: waste(), ..Trimmer::new() };
         let plans = [0, 1, 10].map(|it| trimmer.plan(Usage::default(), Moment(0) + it * MILLI));
         assert_eq!(plans, [Moment::NEVER, Moment(0) + 10 * MILLI, Moment::NEVER]);
