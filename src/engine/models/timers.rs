@@ -46,8 +46,8 @@ fn a_permit_granted_against_a_deadline_is_kept_or_left() {
                 .detached(move |_| report.send(timeout(LIMIT, wait)).unwrap())
                 .start();
             started.recv().unwrap();
-            semaphore.add_permits(1);
             advance_clock(LIMIT);
+            semaphore.add_permits(1);
             let is_kept = reports.recv().unwrap();
             assert_eq!(semaphore.available_permits(), usize::from(!is_kept));
         });
