@@ -30,18 +30,20 @@ mod linux {
 
     /// Runtimes' threads poll or keep a timer even when they are idle, so they would always seem busy.
     const RUNTIMES: [&str; 2] = ["loomlet-", "tokio-"];
-    /// Programs number their real-time signals up from 34, and valgrind takes 64.
+    /// Most programs take real-time signals from the bottom of their range, and some take 64.
     const SPARE_SIGNALS: std::ops::Range<libc::c_int> = 48..64;
 
     pub(crate) struct ChildThreads {
         parent: u32,
         name: String,
         /// `None` if the signals were blocked already, and so would not tell a child from others.
-        mask: Option<String>,
+        mask: Option<u64>,
         /// Its last field is the newest process or thread id, which shows when to look again.
         loadavg: File,
         newest_seen: u32,
         children: Vec<u32>,
+        /// New threads that have had every signal blocked so far, as they do while they start.
+        undecided: Vec<u32>,
     }
 
     impl ChildThreads {
@@ -61,10 +63,11 @@ mod linux {
             Some(Self {
                 parent,
                 name,
-                mask: signal_mask(parent).filter(|mask| Some(mask) != inherited.as_ref()),
+                mask: signal_mask(parent).filter(|mask| Some(*mask) != inherited),
                 newest_seen: newest_id(&loadavg)?,
                 loadavg,
                 children: Vec::new(),
+                undecided: Vec::new(),
             })
         }
 
@@ -77,17 +80,35 @@ mod linux {
                 let is_new = |&id: &u32| id != self.parent && (id > seen || newest < seen);
                 let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
                 let ids = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
-                self.children.extend(ids.filter(is_new));
+                self.undecided.extend(ids.filter(is_new));
             }
-            let is_child = |name: &str, id| {
-                let is_runtime = RUNTIMES.iter().any(|prefix| name.starts_with(prefix));
-                name == self.name
-                    || !is_runtime && self.mask.is_some() && signal_mask(id) == self.mask
+            self.sort_new_threads();
+            let is_other_than_runtime = |name: String| {
+                name.trim_end() == self.name || !RUNTIMES.iter().any(|it| name.starts_with(it))
             };
-            self.children
-                .retain(|&id| read(id, "comm").is_some_and(|it| is_child(it.trim_end(), id)));
+            self.children.retain(|&id| read(id, "comm").is_some_and(is_other_than_runtime));
+            let is_running = |&id: &u32| read(id, "syscall").is_some_and(|it| it == "running\n");
             // Twice, because one child may wake another and go to sleep while the list is read.
-            self.children.iter().chain(&self.children).any(|&id| !waits_for_another_thread(id))
+            self.undecided.iter().any(is_running)
+                || self
+                    .children
+                    .iter()
+                    .chain(&self.children)
+                    .any(|&id| !waits_for_another_thread(id))
+        }
+
+        /// Moves the undecided threads that are children to `children`, and forgets those that are not.
+        fn sort_new_threads(&mut self) {
+            self.undecided.retain(|&id| {
+                let has_name = read(id, "comm").is_some_and(|it| it.trim_end() == self.name);
+                let Some(mask) = signal_mask(id) else { return false };
+                if has_name || Some(mask) == self.mask {
+                    self.children.push(id);
+                    return false;
+                }
+                self.mask.is_some()
+                    && SPARE_SIGNALS.into_iter().all(|signal| mask >> (signal - 1) & 1 == 1)
+            });
         }
     }
 
@@ -107,8 +128,11 @@ mod linux {
         }
     }
 
-    fn signal_mask(id: u32) -> Option<String> {
-        read(id, "status")?.lines().find(|line| line.starts_with("SigBlk:")).map(Into::into)
+    /// The thread's blocked signals, of which number one is the lowest bit.
+    fn signal_mask(id: u32) -> Option<u64> {
+        let status = read(id, "status")?;
+        let digits = status.lines().find_map(|line| line.strip_prefix("SigBlk:"))?;
+        u64::from_str_radix(digits.trim(), 16).ok()
     }
 
     fn newest_id(loadavg: &File) -> Option<u32> {

@@ -51,7 +51,7 @@ impl RuntimeBuilder {
     /// A carrier trims in steps of 0.4 ms, and runs its threads for at least as long between them.
     /// Once memory has settled, an idle carrier does not wake. Stacks that go deep again pay a page
     /// fault for each page. So after trimming stacks that are in use, a carrier leaves them alone for
-    /// 50 times as long as that took, and for at least a second.
+    /// 32 times as long as that took, and for at least a second.
     ///
     /// Continuations' stacks follow the same rule. A plain OS thread has no timer, so it trims only
     /// while it runs continuations: at once when many stacks are idle, and otherwise at a check on

@@ -83,6 +83,11 @@ pub fn explore(seeds: impl IntoIterator<Item = u64>, f: impl Fn() + Send + Sync 
 /// On Linux it is also not needed for an OS thread that the simulation has started. Use it for the
 /// rest, such as a channel or a future that an earlier thread or a tokio runtime completes.
 ///
+/// To recognise the OS threads that it starts, a simulation on Linux blocks some of the real-time
+/// signals from 48 to 63, and they inherit that, as do child processes. Such a thread counts as busy
+/// unless it waits for a lock or a channel with no timeout, or its name begins with `tokio-`. So start
+/// any other background thread before the simulation, or it will hold the clock to real time.
+///
 /// ```
 /// use std::time::Duration;
 /// use loomlet::{VCompletableFuture, sleep, testing, timeout};

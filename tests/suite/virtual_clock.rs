@@ -133,7 +133,10 @@ fn an_os_thread_that_it_starts_is_waited_for_while_it_is_busy() {
             let (answer, answers) = loomlet::channel::unbounded();
             let serve = move || {
                 for () in asked {
-                    std::thread::sleep(2 * MILLI);
+                    // While a thread starts another, both have every signal blocked.
+                    for _ in 0..50 {
+                        std::thread::spawn(|| std::thread::sleep(MILLI / 10)).join().unwrap();
+                    }
                     answer.send(()).unwrap();
                 }
             };

@@ -20,12 +20,13 @@ impl Carrier {
     pub(crate) fn steal(&self, least: Offer) -> bool {
         self.victims(least).any(|victim| {
             let is_stuck = self.runtime.offer_of(victim) == Offer::Stuck;
-            // A cancel that this carrier has already swept for may have hit these threads.
-            let swept_at = &self.remote.progress.swept_at;
-            swept_at.set(swept_at.get().min(victim.progress.swept_at.get()));
+            let swept_before = victim.progress.swept_at.get();
             let local = victim.with_local(|local| local.threads.steal(is_stuck));
             let assigned = std::iter::from_fn(|| take(&victim.assigned)).take(MANY);
             let assigned = is_stuck.then(|| Batch::Roots(assigned.collect()));
+            // A cancel that this carrier has already swept for may have hit these threads.
+            let swept_at = &self.remote.progress.swept_at;
+            swept_at.set(swept_at.get().min(swept_before).min(victim.progress.swept_at.get()));
             self.keep(local) | self.keep(assigned)
         })
     }

@@ -256,13 +256,16 @@ impl Context {
         } else {
             return;
         };
-        self.calls.set(0);
-        if self.hold_cause().is_none() {
-            self.switch(suspend, None);
+        if self.hold_cause().is_some() {
+            // The next call tries again. Starting afresh could land on a held call every time.
+            return self.calls.set(calls - 1);
         }
+        self.calls.set(0);
+        self.switch(suspend, None);
     }
 
-    /// Whether this thread has had a long turn, while a few woken neighbours wait for theirs.
+    /// Whether this thread has had a long turn, while a few woken neighbours wait for theirs. The
+    /// turn is timed from the carrier's last reading of the clock, which is usually just before it.
     ///
     /// Those may be the cheap stages of a pipeline, without which another carrier has nothing to do.
     /// Among many, taking turns would only leave them all half done.

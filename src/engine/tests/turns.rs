@@ -7,7 +7,8 @@ use super::fixture::{MICRO, advance, run, with_carriers};
 use crate::engine::tuning::FEW;
 use crate::lowlevel::checkpoint;
 use crate::sync::CountDownLatch;
-use crate::{Error, scope, yield_now};
+use crate::thread::hold_carrier;
+use crate::{Error, scope, spawn, yield_now};
 
 /// The call at which a thread that computes for `gap` between calls first lets `count` neighbours
 /// run, once it has had `release` let them go.
@@ -55,4 +56,20 @@ fn a_long_turn_ends_sooner_if_a_few_neighbours_have_been_woken() {
 #[test]
 fn many_woken_threads_do_not_take_turns() {
     assert_eq!(call_that_yields(10 * MICRO, FEW, CountDownLatch::count_down), 128);
+}
+
+#[test]
+fn a_yield_that_falls_due_in_a_held_call_is_made_at_the_next_call() {
+    with_carriers(1, |[carrier]| {
+        let rounds = run(carrier, |_| {
+            let neighbour = spawn(|| ());
+            let round = |_: &u32| {
+                checkpoint().unwrap();
+                hold_carrier(checkpoint).unwrap();
+                !neighbour.is_finished()
+            };
+            (1..1000).take_while(round).count()
+        });
+        assert_eq!(rounds, 64);
+    });
 }
