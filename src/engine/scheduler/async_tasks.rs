@@ -49,14 +49,12 @@ impl Scheduler<'_> {
     }
 
     /// Idles as a carrier with tasks. It counts as busy except while its driver sleeps.
-    pub(super) fn idle_with_async_tasks(&mut self) -> bool {
+    pub(super) fn idle_with_async_tasks(&mut self, mut now: Moment) -> bool {
         let (carrier, runtime) = (self.carrier, &self.carrier.runtime);
         if !carrier.remote.load.is_busy.load(Relaxed) {
             mark_busy(carrier);
         }
         loop {
-            let now = Moment::refresh();
-            self.pause(now);
             self.collect_events(now);
             if carrier.has_work() || carrier.steal(Offer::Surplus) {
                 // It may have been woken for work that it is not going to start now.
@@ -72,6 +70,8 @@ impl Scheduler<'_> {
             self.run_async_tasks(Some(until));
             self.schedule.skip(carrier.slept.take());
             self.schedule.has_slept = true;
+            now = Moment::refresh();
+            self.pause(now);
         }
     }
 }

@@ -35,11 +35,12 @@ impl Scheduler<'_> {
         carrier.shares.reset();
         remote.set_overloaded(false);
         remote.progress.ready.set(0);
-        if self.task_driver.is_some() {
-            return self.idle_with_async_tasks();
-        }
         let began = Moment::refresh();
-        self.pause(began);
+        let ran = self.pause(began);
+        self.schedule.ran_before_idling += ran;
+        if self.task_driver.is_some() {
+            return self.idle_with_async_tasks(began);
+        }
         remote.load.is_busy.store(false, Relaxed);
         let mut outcome = Outcome::DutyChanged;
         while outcome == Outcome::DutyChanged {

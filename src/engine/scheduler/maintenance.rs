@@ -21,6 +21,8 @@ use crate::engine::wake::ready_queue::ReadyQueue;
 pub(super) struct Schedule {
     /// The ticks from one maintenance to the next.
     ticks: u32,
+    /// How long threads have run since the last maintenance, before the carrier was last idle.
+    pub(super) ran_before_idling: Duration,
     /// The time up to which the carrier's work has been counted.
     counted_until: Moment,
     next_poll: Moment,
@@ -36,6 +38,7 @@ impl Schedule {
     pub(super) fn new(now: Moment) -> Self {
         Self {
             ticks: 1,
+            ran_before_idling: Duration::ZERO,
             counted_until: now,
             next_poll: now,
             slice_end: now,
@@ -67,8 +70,8 @@ impl Scheduler<'_> {
         let (carrier, now) = (self.carrier, Moment::refresh());
         let elapsed = self.pause(now);
         let ticks = u64::from(self.schedule.ticks);
-        let fitting =
-            ticks * MAINTENANCE_PERIOD.as_nanos() as u64 / (elapsed.as_nanos() as u64).max(1);
+        let ran = elapsed + std::mem::take(&mut self.schedule.ran_before_idling);
+        let fitting = ticks * MAINTENANCE_PERIOD.as_nanos() as u64 / (ran.as_nanos() as u64).max(1);
         self.schedule.ticks = fitting.clamp(1, (2 * ticks).min(MANY as u64)) as u32;
 
         ReadyQueue::with(|queue| queue.age_of_events = elapsed / 2);

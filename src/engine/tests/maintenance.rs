@@ -9,7 +9,7 @@ use crate::engine::carrier::remote::Offer;
 use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::time::clock::Moment;
 use crate::sync::CountDownLatch;
-use crate::{channel, spawn, yield_now};
+use crate::{channel, sleep, spawn, yield_now};
 
 /// Computes for `time` and yields. Gives how long ago the carrier last read the clock.
 fn take_turn(time: Duration) -> Duration {
@@ -26,6 +26,21 @@ fn a_busy_carrier_reads_the_clock_every_twenty_microseconds_however_long_its_tur
             assert!((10 * MICRO..=20 * MICRO).contains(&lag), "{lag:?} with turns of {turn:?}");
         });
     }
+}
+
+#[test]
+fn a_carrier_that_has_often_been_idle_still_knows_how_long_its_turns_are() {
+    with_carriers(1, |[carrier]| {
+        PollCounter::install();
+        let lag = run(carrier, |_| {
+            for _ in 0..1000 {
+                advance(10 * MICRO);
+                sleep(MILLI).unwrap();
+            }
+            (0..100).map(|_| take_turn(10 * MICRO)).max().unwrap()
+        });
+        assert!(lag <= 40 * MICRO, "{lag:?}");
+    });
 }
 
 #[test]
