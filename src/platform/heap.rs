@@ -1,7 +1,8 @@
-//! Helping glibc's allocator while many threads start.
+//! Helping glibc's allocator with the ways that carriers use memory.
 
 use std::cell::Cell;
 
+const IS_GLIBC: bool = cfg!(all(target_os = "linux", target_env = "gnu"));
 /// Just below the size from which glibc maps a block by itself, instead of growing the heap.
 const LARGE: usize = 120 << 10;
 
@@ -12,12 +13,40 @@ const LARGE: usize = 120 << 10;
 #[inline]
 pub(crate) fn grow_heap_ahead(bytes: usize) {
     thread_local!(static SINCE: Cell<usize> = const { Cell::new(0) });
-    if !cfg!(all(target_os = "linux", target_env = "gnu")) {
+    if !IS_GLIBC {
         return;
     }
     SINCE.set(SINCE.get() + bytes);
     if SINCE.get() > LARGE * 3 / 4 {
         SINCE.set(0);
         drop(std::hint::black_box(Vec::<u8>::with_capacity(LARGE)));
+    }
+}
+
+/// Has glibc keep up to 8 MiB of freed memory on each heap, for the next large buffers.
+///
+/// glibc gives back what is free beyond twice the largest block that it has seen freed. A carrier
+/// runs several handlers before it sends their responses, so with large ones it would pass that limit
+/// again and again, and fault every page back in. It has no time to fill more than a few megabytes.
+#[cfg(feature = "web")]
+pub(crate) fn keep_large_buffers() {
+    if IS_GLIBC {
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
+    }
+}
+
+#[cfg(all(test, feature = "web", target_os = "linux", target_env = "gnu"))]
+mod tests {
+    use crate::platform::page_faults;
+
+    #[test]
+    fn several_large_buffers_are_used_again_without_page_faults() {
+        super::keep_large_buffers();
+        let faults_of_a_round = |_| {
+            let before = page_faults().unwrap_or(0);
+            std::hint::black_box([(); 4].map(|()| vec![1_u8; 1 << 20]));
+            page_faults().unwrap_or(0) - before
+        };
+        assert!((0..10).map(faults_of_a_round).min() < Some(64));
     }
 }

@@ -25,6 +25,8 @@ pub(crate) use bounds::{AtomicBounds, Bounds};
 pub(crate) use child_threads::ChildThreads;
 pub(crate) use fork::{PerProcess, Process};
 pub(crate) use heap::grow_heap_ahead;
+#[cfg(feature = "web")]
+pub(crate) use heap::keep_large_buffers;
 pub(crate) use os::SignalStack;
 pub(crate) use os::clock::{coarse_nanos, monotonic_nanos, process_cpu_nanos};
 pub(crate) use os::fault::{on_fault, write_and_abort};

@@ -124,6 +124,7 @@ impl Server {
                 "`web::serve` needs tokio, which cannot be simulated; call the handlers directly";
             return Err(io::Error::new(ErrorKind::Unsupported, message));
         }
+        crate::platform::keep_large_buffers();
         let runtime = RuntimeHandle::current();
         let (tokios, _own_tokio) = tokios_of(&runtime)?;
         let listener = {
