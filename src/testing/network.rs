@@ -93,8 +93,8 @@ pub fn partition(address: SocketAddr) {
     current().change_link(address, |link| link.is_partitioned = true);
 }
 
-/// Ends a [partition]. What connections have sent in the meantime arrives now, in order. The delay,
-/// jitter and bandwidth stay as they were.
+/// Ends a [partition]. What connections have sent in the meantime arrives now, in order, or as fast
+/// as any [bandwidth] allows. The delay, jitter and bandwidth stay as they were.
 #[track_caller]
 pub fn heal(address: SocketAddr) {
     current().change_link(address, |link| link.is_partitioned = false);

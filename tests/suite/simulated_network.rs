@@ -75,6 +75,50 @@ fn connections_share_the_bandwidth_of_their_address() {
     });
 }
 
+/// A connection that has a hundred seconds of bytes to send, over a link of 10,000 a second.
+fn bulk_transfer() -> (TcpListener, SocketAddr, [TcpStream; 2]) {
+    let (listener, address) = listen("127.0.0.1:80");
+    network::bandwidth(address, 10_000);
+    let mut client = TcpStream::connect(address).unwrap();
+    let (server, _) = listener.accept().unwrap();
+    client.write_all(&vec![0; 1_000_000]).unwrap();
+    (listener, address, [client, server])
+}
+
+/// The whole seconds that 100,000 bytes take on a new connection.
+fn seconds_for_another(listener: &TcpListener, address: SocketAddr) -> u64 {
+    let send = || {
+        TcpStream::connect(address).unwrap().write_all(&vec![0; 100_000]).unwrap();
+        io::copy(&mut listener.accept().unwrap().0, &mut io::sink()).unwrap()
+    };
+    let (count, took) = timed(send);
+    assert_eq!(count, 100_000);
+    took.as_secs()
+}
+
+#[test]
+fn a_bulk_transfer_takes_half_of_a_link_and_none_once_it_is_reset() {
+    isolated(|| {
+        let (listener, address, _ends) = bulk_transfer();
+        assert_eq!(seconds_for_another(&listener, address), 20);
+        network::reset(address);
+        assert_eq!(seconds_for_another(&listener, address), 10);
+    });
+}
+
+#[test]
+fn a_link_sends_nothing_while_it_is_partitioned() {
+    isolated(|| {
+        let (_listener, address, [client, mut server]) = bulk_transfer();
+        drop(client);
+        network::partition(address);
+        sleep(HOUR).unwrap();
+        network::heal(address);
+        let (count, took) = timed(|| io::copy(&mut server, &mut io::sink()).unwrap());
+        assert_eq!((count, took.as_secs()), (1_000_000, 99));
+    });
+}
+
 /// The size of each read and its time, for bytes that cross a link with jitter.
 fn reads(seed: u64) -> Vec<(usize, Duration)> {
     simulate(seed, || {

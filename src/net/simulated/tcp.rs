@@ -37,6 +37,12 @@ pub(super) struct Tcp {
     ends: BTreeMap<EndId, End>,
     connections: u64,
     in_flight: InFlight<Packet>,
+    /// A connection puts one segment at a time on a link of limited bandwidth, so that connections
+    /// take turns. These are the packets that wait behind it, by the end that they are for.
+    unsent: BTreeMap<EndId, VecDeque<Packet>>,
+    /// When each of those ends may be sent its next segment, and those that a partition has paused.
+    next_turns: InFlight<EndId>,
+    paused: Vec<EndId>,
     /// What a partition has stopped, in order. A real sender would repeat it until it got through.
     held: Vec<Packet>,
 }
@@ -216,25 +222,61 @@ impl Tcp {
     }
 
     fn send(&mut self, wire: &mut Wire, to: EndId, link: SocketAddr, segment: Segment) {
+        let packet = Packet { to, link, segment };
+        if let Some(unsent) = self.unsent.get_mut(&to) {
+            unsent.push_back(packet);
+        } else if self.transmit(wire, packet) {
+            self.unsent.insert(to, VecDeque::new());
+        }
+    }
+
+    /// Puts a packet on its link, and says whether the next must wait for its turn.
+    fn transmit(&mut self, wire: &mut Wire, packet: Packet) -> bool {
+        let Packet { to, link, .. } = packet;
         let way = if to.is_client() { Way::FromAddress } else { Way::ToAddress };
-        let bytes = if let Segment::Data(data) = &segment { data.len() } else { 0 };
+        let bytes = if let Segment::Data(data) = &packet.segment { data.len() } else { 0 };
         let mut arrival = wire.transit(link, way, bytes, wire.now);
         if let Some(end) = self.ends.get_mut(&to) {
             arrival = arrival.max(end.last_arrival);
             end.last_arrival = arrival;
         }
-        self.in_flight.push(wire, arrival, Packet { to, link, segment });
+        self.in_flight.push(wire, arrival, packet);
+        let next_turn = wire.busy_until(link, way);
+        let must_wait = bytes > 0 && next_turn > wire.now;
+        if must_wait {
+            self.next_turns.push(wire, next_turn, to);
+        }
+        must_wait
+    }
+
+    /// Sends the next segment that waits for `to`. Data is dropped once its connection is no more.
+    fn take_turn(&mut self, wire: &mut Wire, to: EndId) {
+        let Some(mut unsent) = self.unsent.remove(&to) else { return };
+        let is_open = |id| self.ends.get(&id).is_some_and(|end: &End| end.state != State::Reset);
+        if !is_open(to) && !is_open(to.peer()) {
+            unsent.retain(|packet| !matches!(packet.segment, Segment::Data(_)));
+        }
+        let is_paused = unsent.front().is_some_and(|next| wire.is_partitioned(next.link));
+        self.paused.extend(is_paused.then_some(to));
+        let mut packets = std::iter::from_fn(|| unsent.pop_front());
+        if is_paused || packets.any(|packet| self.transmit(wire, packet)) {
+            self.unsent.insert(to, unsent);
+        }
     }
 
     pub(super) fn deliver_arrived(&mut self, wire: &mut Wire) {
+        while let Some(to) = self.next_turns.pop_arrived(wire.now) {
+            self.take_turn(wire, to);
+        }
         while let Some(packet) = self.in_flight.pop_arrived(wire.now) {
             self.deliver(wire, packet);
         }
     }
 
-    /// Delivers what is held for the links that are no longer partitioned.
+    /// Delivers what is held for the links that are no longer partitioned, and lets them send again.
     pub(super) fn deliver_held(&mut self, wire: &mut Wire) {
         std::mem::take(&mut self.held).into_iter().for_each(|packet| self.deliver(wire, packet));
+        std::mem::take(&mut self.paused).into_iter().for_each(|to| self.take_turn(wire, to));
     }
 
     fn deliver(&mut self, wire: &mut Wire, packet: Packet) {

@@ -64,6 +64,11 @@ impl Wire {
         self.links.get(&link).is_some_and(|link| link.is_partitioned)
     }
 
+    /// When `link` will have sent all that it has been given.
+    pub(super) fn busy_until(&self, link: SocketAddr, way: Way) -> Moment {
+        self.links.get(&link).map_or(self.now, |link| link.busy_until[way as usize])
+    }
+
     /// When `bytes` that enter `link` at `start` come out of it.
     pub(super) fn transit(
         &mut self,
