@@ -24,6 +24,7 @@ impl ChildThreads {
 
 #[cfg(target_os = "linux")]
 mod linux {
+    use std::collections::BTreeSet;
     use std::fs::{self, File};
     use std::os::unix::fs::FileExt;
     use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
@@ -34,13 +35,14 @@ mod linux {
     const SPARE_SIGNALS: std::ops::Range<libc::c_int> = 48..64;
 
     pub(crate) struct ChildThreads {
-        parent: u32,
         name: String,
         /// `None` if the signals were blocked already, and so would not tell a child from others.
         mask: Option<u64>,
         /// Its last field is the newest process or thread id, which shows when to look again.
         loadavg: File,
         newest_seen: u32,
+        /// All of the process's threads, when they were last listed.
+        known: BTreeSet<u32>,
         children: Vec<u32>,
         /// New threads that have had every signal blocked so far, as they do while they start.
         undecided: Vec<u32>,
@@ -53,7 +55,7 @@ mod linux {
         pub(crate) fn track() -> Option<Self> {
             let own_call = fs::read_to_string("/proc/thread-self/syscall").ok()?;
             own_call.strip_prefix(&format!("{} ", libc::SYS_read))?;
-            let parent =
+            let parent: u32 =
                 fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()?;
             let loadavg = File::open("/proc/loadavg").ok()?;
             let name = format!("loomlet-s{parent:x}");
@@ -61,11 +63,11 @@ mod linux {
             let inherited = signal_mask(parent);
             block_spare_signals();
             Some(Self {
-                parent,
                 name,
                 mask: signal_mask(parent).filter(|mask| Some(*mask) != inherited),
                 newest_seen: newest_id(&loadavg)?,
                 loadavg,
+                known: thread_ids(),
                 children: Vec::new(),
                 undecided: Vec::new(),
             })
@@ -73,15 +75,29 @@ mod linux {
 
         /// Whether any child could act without being woken by another thread first.
         pub(crate) fn any_is_busy(&mut self) -> bool {
-            let newest = newest_id(&self.loadavg).unwrap_or(self.newest_seen);
-            let seen = std::mem::replace(&mut self.newest_seen, newest);
-            if newest != seen {
-                // Ids wrap around.
-                let is_new = |&id: &u32| id != self.parent && (id > seen || newest < seen);
-                let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-                let ids = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
-                self.undecided.extend(ids.filter(is_new));
+            let mut has_looked = false;
+            loop {
+                let newest = newest_id(&self.loadavg).unwrap_or(self.newest_seen);
+                let is_same_newest = std::mem::replace(&mut self.newest_seen, newest) == newest;
+                let is_childless = self.children.is_empty() && self.undecided.is_empty();
+                if is_childless && (is_same_newest || has_looked) {
+                    return false;
+                }
+                // A child may start a thread and then wait for it, so a look that finds all idle
+                // counts only if no thread has come or gone meanwhile.
+                let before = std::mem::replace(&mut self.known, thread_ids());
+                if has_looked && is_same_newest && before == self.known {
+                    return false;
+                }
+                self.undecided.extend(self.known.difference(&before));
+                if self.any_known_is_busy() {
+                    return true;
+                }
+                has_looked = true;
             }
+        }
+
+        fn any_known_is_busy(&mut self) -> bool {
             self.sort_new_threads();
             let is_other_than_runtime = |name: String| {
                 name.trim_end() == self.name || !RUNTIMES.iter().any(|it| name.starts_with(it))
@@ -133,6 +149,11 @@ mod linux {
         let status = read(id, "status")?;
         let digits = status.lines().find_map(|line| line.strip_prefix("SigBlk:"))?;
         u64::from_str_radix(digits.trim(), 16).ok()
+    }
+
+    fn thread_ids() -> BTreeSet<u32> {
+        let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+        threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
     }
 
     fn newest_id(loadavg: &File) -> Option<u32> {

@@ -85,8 +85,9 @@ pub fn explore(seeds: impl IntoIterator<Item = u64>, f: impl Fn() + Send + Sync 
 ///
 /// To recognise the OS threads that it starts, a simulation on Linux blocks some of the real-time
 /// signals from 48 to 63, and they inherit that, as do child processes. Such a thread counts as busy
-/// unless it waits for a lock or a channel with no timeout, or its name begins with `tokio-`. So start
-/// any other background thread before the simulation, or it will hold the clock to real time.
+/// unless it waits for another thread with no timeout, or its name begins with `tokio-`. So start any
+/// other background thread before the simulation, or it will hold the clock to real time. If one
+/// waits for a virtual thread of another runtime, use `real_time` after all.
 ///
 /// ```
 /// use std::time::Duration;
