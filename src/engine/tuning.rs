@@ -50,8 +50,8 @@ pub(crate) const MAX_DEBT: Duration = Duration::from_millis(10);
 /// about 1% of the cheapest such calls. tokio's budget is the same.
 pub(crate) const YIELD_BUDGET: u32 = 128;
 
-/// After this long, a thread lets a few woken neighbours run, at one such call or another. The stages
-/// of a pipeline then overlap even if its channels hold only half a millisecond of work.
+/// After this long, a thread yields at one such call or another. Its neighbours' timers then stay
+/// punctual, and a pipeline's stages overlap even if its channels hold only half a millisecond of work.
 pub(crate) const LONG_TURN: Duration = Duration::from_micros(200);
 
 /// A thread first checks for a long turn at this many calls. Most threads wait before they get this

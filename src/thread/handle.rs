@@ -68,7 +68,8 @@ impl Thread {
     }
 
     /// Cancels it for good: its current wait and all later ones fail, outside a
-    /// [`shield`](crate::shield), and so do those of its subtasks.
+    /// [`shield`](crate::shield), and so do those of its subtasks. A spawned thread that has not
+    /// started yet still runs its closure, up to the first wait.
     #[doc(alias = "interrupt")]
     pub fn cancel(&self) {
         self.task.cancel();

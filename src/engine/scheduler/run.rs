@@ -1,8 +1,6 @@
 //! A carrier's loop: choose a thread, run it until it suspends, and now and then do the
 //! [maintenance](super::maintenance).
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::maintenance::Schedule;
 use crate::engine::carrier::async_runtime::TaskDriver;
 use crate::engine::carrier::local::Carrier;
@@ -135,20 +133,10 @@ impl<'a> Scheduler<'a> {
             if self.fibers.has_starved() {
                 self.empty_fiber_cache();
             }
-        } else if suspend == Suspend::REQUEUE {
-            self.requeue(slot);
         } else {
             self.timers.set(slot, suspend.0);
             ReadyQueue::with(|queue| queue.park(slot));
         }
-    }
-
-    /// Puts a thread behind all that have been woken, and has the clock read before the next turn.
-    #[cold]
-    fn requeue(&mut self, slot: u32) {
-        self.take_remote_wakes();
-        ReadyQueue::with(|queue| queue.woken.push_back(slot));
-        self.carrier.remote.progress.is_maintenance_due.store(true, Relaxed);
     }
 
     /// The thread that will probably run next, if its stack has probably left the caches.

@@ -23,7 +23,6 @@ use crate::engine::task::thread_locals::{self, changes};
 use crate::engine::task::wait_listener::announce_wait;
 use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{CALLS_BEFORE_TIMING, FEW, LONG_TURN, YIELD_BUDGET};
-use crate::engine::wake::os_threads::OsThreadEntry;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::error::{Cancelled, catch, discard_panic, while_suspended};
 use crate::platform;
@@ -249,36 +248,26 @@ impl Context {
 
     #[cold]
     fn yield_if_due(&self, calls: u32) {
-        let suspend = if calls >= YIELD_BUDGET {
-            Suspend::YIELD
-        } else if self.delays_a_few() {
-            Suspend::REQUEUE
-        } else {
+        let is_long = self.has_had_a_long_turn();
+        // Among many threads, cutting their first long turns short would leave them all half done.
+        let is_one_of_few = || ReadyQueue::with(|queue| queue.runnable()) < FEW;
+        let ends_early = is_long && (self.takes_long_turns.get() || is_one_of_few());
+        if calls < YIELD_BUDGET && !ends_early {
             return;
-        };
+        }
         if self.hold_cause().is_some() {
             // The next call tries again. Starting afresh could land on a held call every time.
             return self.calls.set(calls - 1);
         }
-        self.calls.set(0);
-        self.switch(suspend, None);
+        self.switch(Suspend::YIELD, None);
+        // A thread that is slow between calls is timed from the first call of its next turn.
+        self.calls.set(if is_long { CALLS_BEFORE_TIMING - 1 } else { 0 });
+        self.takes_long_turns.update(|did| did || is_long);
     }
 
-    /// Whether this thread has had a long turn, while a few woken neighbours wait for theirs. The
-    /// turn is timed from the carrier's last reading of the clock, which is usually just before it.
-    ///
-    /// Those may be the cheap stages of a pipeline, without which another carrier has nothing to do.
-    /// Among many, taking turns would only leave them all half done.
-    fn delays_a_few(&self) -> bool {
-        if matches!(self.blocker, Blocker::Os(_)) {
-            return false;
-        }
-        let has_remote_wakes = || {
-            OsThreadEntry::get(self.key.os_thread()).is_some_and(|it| it.remote_queue.is_notified())
-        };
-        let woken = ReadyQueue::with(|queue| queue.woken.len());
-        woken < FEW
-            && (woken > 0 || has_remote_wakes())
+    /// A turn is timed from the carrier's last reading of the clock, which is usually just before it.
+    fn has_had_a_long_turn(&self) -> bool {
+        matches!(self.blocker, Blocker::Virtual(_))
             && Moment::now().since(Moment::recent()) >= LONG_TURN
     }
 

@@ -1,61 +1,78 @@
 //! When a thread that never has to wait lets its neighbours run.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::fixture::{MICRO, advance, run, with_carriers};
+use super::fixture::{MICRO, MILLI, advance, run, with_carriers};
+use crate::engine::task::context::Context;
+use crate::engine::time::clock::Moment;
 use crate::engine::tuning::FEW;
 use crate::lowlevel::checkpoint;
-use crate::sync::CountDownLatch;
 use crate::thread::hold_carrier;
-use crate::{Error, scope, spawn, yield_now};
+use crate::{sleep, spawn, yield_now};
 
-/// The call at which a thread that computes for `gap` between calls first lets `count` neighbours
-/// run, once it has had `release` let them go.
-fn call_that_yields(gap: Duration, count: usize, release: fn(&CountDownLatch)) -> u32 {
-    let (report, reports) = std::sync::mpsc::channel();
-    let main = move |_: &_| {
-        let (latch, calls, has_run) =
-            (CountDownLatch::new(1), AtomicU32::new(0), AtomicBool::new(false));
-        scope(|s| -> Result<(), Error> {
-            for _ in 0..count {
-                s.fork(|| Ok(latch.wait().map(|()| has_run.store(true, Relaxed))?));
-            }
-            yield_now()?;
-            release(&latch);
-            while !has_run.load(Relaxed) && calls.fetch_add(1, Relaxed) < 1000 {
-                advance(gap);
-                checkpoint()?;
-            }
-            Ok(())
-        })
-        .unwrap();
-        calls.into_inner()
+/// Computes for `gap` before each call, and counts the calls until one yields.
+fn calls_until_a_yield(gap: Duration) -> usize {
+    let calls = || Context::with(|context| context.calls.get());
+    let yields = |_: &usize| {
+        let before = calls();
+        advance(gap);
+        checkpoint().unwrap();
+        calls() <= before
     };
-    with_carriers(1, move |[carrier]| report.send(run(carrier, main)).unwrap());
-    reports.recv().unwrap()
+    (1..1000).find(yields).unwrap()
 }
 
-fn from_another_os_thread(latch: &CountDownLatch) {
-    std::thread::scope(|s| _ = s.spawn(|| latch.count_down()));
+/// The lengths of two turns, in calls, beside this many neighbours that are always ready.
+fn check_turns(gap: Duration, neighbours: usize, expected: [usize; 2]) {
+    with_carriers(1, move |[carrier]| {
+        let turns = run(carrier, move |_| {
+            for _ in 0..neighbours {
+                spawn(|| while yield_now().is_ok() {});
+            }
+            yield_now().unwrap();
+            [(); 2].map(|()| {
+                Moment::refresh();
+                calls_until_a_yield(gap)
+            })
+        });
+        assert_eq!(turns, expected);
+    });
 }
 
 #[test]
 fn a_thread_yields_after_128_quick_calls() {
-    assert_eq!(call_that_yields(MICRO, 1, CountDownLatch::count_down), 128);
+    check_turns(MICRO, 1, [128, 128]);
 }
 
 #[test]
-fn a_long_turn_ends_sooner_if_a_few_neighbours_have_been_woken() {
-    for release in [CountDownLatch::count_down, from_another_os_thread] {
-        assert_eq!(call_that_yields(10 * MICRO, 2, release), 32);
-        assert_eq!(call_that_yields(500 * MICRO, 2, release), 8);
-    }
+fn a_long_turn_ends_sooner_and_the_next_is_timed_from_its_first_call() {
+    check_turns(10 * MICRO, 1, [32, 25]);
+    check_turns(5 * MILLI, 1, [8, 1]);
 }
 
 #[test]
-fn many_woken_threads_do_not_take_turns() {
-    assert_eq!(call_that_yields(10 * MICRO, FEW, CountDownLatch::count_down), 128);
+fn among_many_ready_threads_the_first_long_turn_is_not_cut_short() {
+    check_turns(5 * MILLI, FEW, [128, 1]);
+}
+
+#[test]
+fn a_sleeper_is_late_by_no_more_than_a_job_or_two_of_a_worker_that_never_waits() {
+    with_carriers(1, |[carrier]| {
+        let latest = run(carrier, |_| {
+            spawn(|| {
+                while checkpoint().is_ok() {
+                    advance(5 * MILLI);
+                }
+            });
+            let lateness = |_| {
+                let due = Moment::after(20 * MILLI);
+                sleep(20 * MILLI).unwrap();
+                Moment::now().since(due)
+            };
+            (0..20).map(lateness).skip(2).max().unwrap()
+        });
+        assert!(latest <= 10 * MILLI, "{latest:?}");
+    });
 }
 
 #[test]

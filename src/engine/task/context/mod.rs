@@ -50,8 +50,6 @@ impl Suspend {
     pub(crate) const YIELD: Self = Self(Moment(0));
     /// The thread has ended, and its fiber waits in the [cache](crate::engine::carrier::fiber_cache) for another.
     pub(crate) const CACHED: Self = Self(Moment(1));
-    /// It goes on after the threads that have been woken. Unlike a yielder, it stays ahead of new ones.
-    pub(crate) const REQUEUE: Self = Self(Moment(2));
 }
 
 /// Why its carrier resumes it.
@@ -98,6 +96,8 @@ pub(crate) struct Context {
     pub(crate) regions: Cell<Regions>,
     /// How many calls that could have waited it has made in this turn.
     pub(crate) calls: Cell<u32>,
+    /// Whether it has ever yielded after a long turn.
+    pub(crate) takes_long_turns: Cell<bool>,
     /// See [`FailureOrder`].
     pub(crate) failing_since: Cell<Option<FailureOrder>>,
     pub(crate) holds: Holds,
@@ -134,6 +134,7 @@ impl Context {
         Self {
             regions: Cell::new(Regions { innermost: root, anchor: root }),
             calls: Cell::new(0),
+            takes_long_turns: Cell::new(false),
             failing_since: Cell::new(None),
             holds: Holds::new(),
             has_yielded: Cell::new(false),
