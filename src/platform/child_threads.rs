@@ -44,7 +44,8 @@ mod linux {
         /// All of the process's threads, when they were last listed.
         known: BTreeSet<u32>,
         children: Vec<u32>,
-        /// New threads that have had every signal blocked so far, as they do while they start.
+        /// New threads that have had every signal blocked so far, as they do while they start, or
+        /// start others.
         undecided: Vec<u32>,
     }
 
@@ -103,9 +104,11 @@ mod linux {
                 name.trim_end() == self.name || !RUNTIMES.iter().any(|it| name.starts_with(it))
             };
             self.children.retain(|&id| read(id, "comm").is_some_and(is_other_than_runtime));
-            let is_running = |&id: &u32| read(id, "syscall").is_some_and(|it| it == "running\n");
+            // While it starts a process, a thread is in the uninterruptible state.
+            let is_active =
+                |&id: &u32| status(id, "State:").is_some_and(|it| it.starts_with(['R', 'D']));
             // Twice, because one child may wake another and go to sleep while the list is read.
-            self.undecided.iter().any(is_running)
+            self.undecided.iter().any(is_active)
                 || self
                     .children
                     .iter()
@@ -146,9 +149,11 @@ mod linux {
 
     /// The thread's blocked signals, of which number one is the lowest bit.
     fn signal_mask(id: u32) -> Option<u64> {
-        let status = read(id, "status")?;
-        let digits = status.lines().find_map(|line| line.strip_prefix("SigBlk:"))?;
-        u64::from_str_radix(digits.trim(), 16).ok()
+        u64::from_str_radix(&status(id, "SigBlk:")?, 16).ok()
+    }
+
+    fn status(id: u32, label: &str) -> Option<String> {
+        read(id, "status")?.lines().find_map(|line| Some(line.strip_prefix(label)?.trim().into()))
     }
 
     fn thread_ids() -> BTreeSet<u32> {

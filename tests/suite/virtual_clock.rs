@@ -133,7 +133,8 @@ fn an_os_thread_that_it_starts_is_waited_for_while_it_is_busy() {
             let (answer, answers) = loomlet::channel::unbounded();
             let serve = move || {
                 for () in asked {
-                    // While a thread starts another, both have every signal blocked.
+                    // A thread has every signal blocked while it starts a process or a thread.
+                    std::process::Command::new("true").status().unwrap();
                     for _ in 0..50 {
                         std::thread::spawn(|| std::thread::sleep(MILLI / 10)).join().unwrap();
                     }
