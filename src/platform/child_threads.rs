@@ -61,11 +61,11 @@ mod linux {
             let loadavg = File::open("/proc/loadavg").ok()?;
             let name = format!("loomlet-s{parent:x}");
             fs::write("/proc/thread-self/comm", &name).ok()?;
-            let inherited = signal_mask(parent);
+            let inherited = Status::of(parent)?.mask;
             block_spare_signals();
             Some(Self {
                 name,
-                mask: signal_mask(parent).filter(|mask| Some(*mask) != inherited),
+                mask: Some(Status::of(parent)?.mask).filter(|mask| *mask != inherited),
                 newest_seen: newest_id(&loadavg)?,
                 loadavg,
                 known: thread_ids(),
@@ -99,35 +99,50 @@ mod linux {
         }
 
         fn any_known_is_busy(&mut self) -> bool {
-            self.sort_new_threads();
-            let is_other_than_runtime = |name: String| {
+            let may_be_starting = self.sort_new_threads();
+            let is_not_of_a_runtime = |name: String| {
                 name.trim_end() == self.name || !RUNTIMES.iter().any(|it| name.starts_with(it))
             };
-            self.children.retain(|&id| read(id, "comm").is_some_and(is_other_than_runtime));
-            // While it starts a process, a thread is in the uninterruptible state.
-            let is_active =
-                |&id: &u32| status(id, "State:").is_some_and(|it| it.starts_with(['R', 'D']));
+            self.children.retain(|&id| read(id, "comm").is_some_and(is_not_of_a_runtime));
             // Twice, because one child may wake another and go to sleep while the list is read.
-            self.undecided.iter().any(is_active)
-                || self
-                    .children
-                    .iter()
-                    .chain(&self.children)
-                    .any(|&id| !waits_for_another_thread(id))
+            let mut twice = self.children.iter().chain(&self.children);
+            may_be_starting || twice.any(|&id| !waits_for_another_thread(id))
         }
 
-        /// Moves the undecided threads that are children to `children`, and forgets those that are not.
-        fn sort_new_threads(&mut self) {
+        /// Moves the undecided threads that are children to `children`, and forgets those that are
+        /// not. Says whether any that is left is active.
+        fn sort_new_threads(&mut self) -> bool {
+            let mut any_is_active = false;
             self.undecided.retain(|&id| {
                 let has_name = read(id, "comm").is_some_and(|it| it.trim_end() == self.name);
-                let Some(mask) = signal_mask(id) else { return false };
+                let Some(Status { mask, is_active }) = Status::of(id) else { return false };
                 if has_name || Some(mask) == self.mask {
                     self.children.push(id);
                     return false;
                 }
-                self.mask.is_some()
-                    && SPARE_SIGNALS.into_iter().all(|signal| mask >> (signal - 1) & 1 == 1)
+                let blocks_all = SPARE_SIGNALS.into_iter().all(|it| mask >> (it - 1) & 1 == 1);
+                let is_undecided = blocks_all && self.mask.is_some();
+                any_is_active |= is_undecided && is_active;
+                is_undecided
             });
+            any_is_active
+        }
+    }
+
+    struct Status {
+        /// The blocked signals, of which number one is the lowest bit.
+        mask: u64,
+        /// Whether it is running, or in an uninterruptible wait, as it is while it starts a process.
+        is_active: bool,
+    }
+
+    impl Status {
+        fn of(id: u32) -> Option<Self> {
+            let text = read(id, "status")?;
+            let field =
+                |label| text.lines().find_map(|line| line.strip_prefix(label)).map(str::trim);
+            let mask = u64::from_str_radix(field("SigBlk:")?, 16).ok()?;
+            Some(Self { mask, is_active: field("State:")?.starts_with(['R', 'D']) })
         }
     }
 
@@ -145,15 +160,6 @@ mod linux {
             signals.for_each(|signal| _ = libc::sigaddset(&mut set, signal));
             libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
         }
-    }
-
-    /// The thread's blocked signals, of which number one is the lowest bit.
-    fn signal_mask(id: u32) -> Option<u64> {
-        u64::from_str_radix(&status(id, "SigBlk:")?, 16).ok()
-    }
-
-    fn status(id: u32, label: &str) -> Option<String> {
-        read(id, "status")?.lines().find_map(|line| Some(line.strip_prefix(label)?.trim().into()))
     }
 
     fn thread_ids() -> BTreeSet<u32> {
