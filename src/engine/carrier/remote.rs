@@ -217,6 +217,13 @@ impl Remote {
         }
     }
 
+    /// Whether a thief that takes offers of `least` may have some of its assigned threads, although
+    /// it is not stuck. Only an idle one may, since they were placed here to even out the carriers.
+    #[inline]
+    pub(crate) fn offers_assigned(&self, least: Offer) -> bool {
+        least == Offer::Surplus && self.is_overloaded() && !self.assigned.is_empty()
+    }
+
     /// Whether it can start a thread that is assigned to it.
     #[inline]
     pub(crate) fn is_available(&self) -> bool {

@@ -128,7 +128,7 @@ impl RuntimeState {
     pub(crate) fn offers(&self, remote: &Remote, least: Offer) -> bool {
         match self.offer_of(remote) {
             Offer::Stuck => remote.backlog() > 0,
-            offer => offer >= least && remote.local_len() > 0,
+            offer => (offer >= least && remote.local_len() > 0) || remote.offers_assigned(least),
         }
     }
 

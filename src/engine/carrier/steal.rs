@@ -1,7 +1,7 @@
 //! Taking unstarted threads from another carrier.
 //!
 //! Moving a thread costs more than a tiny thread costs to run, so a carrier steals only what the
-//! owner has [offered](Offer), or what a stuck carrier cannot start.
+//! owner has [offered](Offer), or what a stuck or overloaded carrier cannot start.
 
 use super::backlog::Batch;
 use super::local::Carrier;
@@ -22,8 +22,15 @@ impl Carrier {
             let is_stuck = self.runtime.offer_of(victim) == Offer::Stuck;
             let swept_before = victim.progress.swept_at.get();
             let local = victim.with_local(|local| local.threads.steal(is_stuck));
-            let assigned = std::iter::from_fn(|| take(&victim.assigned)).take(MANY);
-            let assigned = is_stuck.then(|| Batch::Roots(assigned.collect()));
+            let count = match is_stuck {
+                true => MANY,
+                false if victim.offers_assigned(least) => {
+                    victim.assigned.len().div_ceil(2).min(MANY)
+                }
+                false => 0,
+            };
+            let assigned = std::iter::from_fn(|| take(&victim.assigned)).take(count);
+            let assigned = Some(Batch::Roots(assigned.collect()));
             // A cancel that this carrier has already swept for may have hit these threads.
             let swept_at = &self.remote.progress.swept_at;
             swept_at.set(swept_at.get().min(swept_before).min(victim.progress.swept_at.get()));

@@ -136,13 +136,13 @@ impl Scheduler<'_> {
             local.threads.end_slice();
             std::mem::replace(&mut local.has_lasted, true) && remote.raise_offer(Offer::Behind)
         });
-        if is_newly_behind {
-            carrier.runtime.wake_idle_carrier();
-        }
         // A burst takes a few slices to start. Turning it away would leave the carriers uneven for good.
         let since = &mut self.schedule.assigned_since;
         *since = (!remote.assigned.is_empty()).then(|| since.unwrap_or(now));
         remote.set_overloaded(since.is_some_and(|since| now.since(since) >= STUCK_AFTER));
+        if is_newly_behind || remote.is_overloaded() {
+            carrier.runtime.wake_idle_carrier();
+        }
         if carrier.takes_shared_work() {
             carrier.steal(if remote.local_len() == 0 { Offer::Behind } else { Offer::Stuck });
         }

@@ -41,7 +41,7 @@ fn a_busy_carrier_steals_only_from_one_that_is_behind() {
 }
 
 #[test]
-fn an_assigned_thread_is_stolen_only_from_a_carrier_that_is_stuck_or_has_left() {
+fn any_carrier_steals_the_assigned_threads_of_one_that_is_stuck_or_has_left() {
     let troubles: [fn(&Remote); 2] =
         [|it| it.load.is_stuck.store(true, Relaxed), |it| it.os_thread.store(0, Relaxed)];
     for trouble in troubles {
@@ -52,6 +52,17 @@ fn an_assigned_thread_is_stolen_only_from_a_carrier_that_is_stuck_or_has_left() 
             assert!(owner.runtime.has_work_for_idle() && thief.steal(Offer::Stuck));
         });
     }
+}
+
+#[test]
+fn an_idle_carrier_steals_half_the_assigned_threads_of_an_overloaded_one() {
+    with_carriers(2, |[owner, thief]| {
+        (0..10).for_each(|_| owner.remote.assign(empty_task()));
+        owner.remote.set_overloaded(true);
+        assert!(!thief.steal(Offer::Behind));
+        assert!(owner.runtime.has_work_for_idle() && thief.steal(Offer::Surplus));
+        assert_eq!([owner, thief].map(|it| it.remote.backlog()), [5, 5]);
+    });
 }
 
 #[test]
