@@ -33,6 +33,8 @@ mod linux {
     const RUNTIMES: [&str; 2] = ["loomlet-", "tokio-"];
     /// Most programs take real-time signals from the bottom of their range, and some take 64.
     const SPARE_SIGNALS: std::ops::Range<libc::c_int> = 48..64;
+    /// Other processes may start threads all the time. After this many looks, any child counts as busy.
+    const MAX_LOOKS: u32 = 16;
 
     pub(crate) struct ChildThreads {
         name: String,
@@ -76,26 +78,25 @@ mod linux {
 
         /// Whether any child could act without being woken by another thread first.
         pub(crate) fn any_is_busy(&mut self) -> bool {
-            let mut has_looked = false;
-            loop {
+            for looks in 0..MAX_LOOKS {
                 let newest = newest_id(&self.loadavg).unwrap_or(self.newest_seen);
                 let is_same_newest = std::mem::replace(&mut self.newest_seen, newest) == newest;
                 let is_childless = self.children.is_empty() && self.undecided.is_empty();
-                if is_childless && (is_same_newest || has_looked) {
+                if is_childless && is_same_newest {
                     return false;
                 }
                 // A child may start a thread and then wait for it, so a look that finds all idle
                 // counts only if no thread has come or gone meanwhile.
                 let before = std::mem::replace(&mut self.known, thread_ids());
-                if has_looked && is_same_newest && before == self.known {
+                if looks > 0 && is_same_newest && before == self.known {
                     return false;
                 }
                 self.undecided.extend(self.known.difference(&before));
                 if self.any_known_is_busy() {
                     return true;
                 }
-                has_looked = true;
             }
+            !self.children.is_empty()
         }
 
         fn any_known_is_busy(&mut self) -> bool {

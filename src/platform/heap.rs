@@ -27,7 +27,7 @@ pub(crate) fn grow_heap_ahead(bytes: usize) {
 ///
 /// glibc gives back what is free beyond twice the largest block that it has seen freed. A carrier
 /// runs several handlers before it sends their responses, so with large ones it would pass that limit
-/// again and again, and fault every page back in. It has no time to fill more than a few megabytes.
+/// again and again, and fault every page back in.
 #[cfg(feature = "web")]
 pub(crate) fn keep_large_buffers() {
     if IS_GLIBC {
@@ -35,7 +35,7 @@ pub(crate) fn keep_large_buffers() {
     }
 }
 
-#[cfg(all(test, feature = "web", target_os = "linux", target_env = "gnu"))]
+#[cfg(all(test, feature = "web", target_os = "linux", target_env = "gnu", not(loomlet_asan)))]
 mod tests {
     use crate::platform::page_faults;
 

@@ -36,7 +36,8 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 /// [simulation](crate::testing::simulate), so call the handlers directly there.
 ///
 /// Connections are limited only by the process's file descriptors. A connection is closed if its peer
-/// acknowledges nothing for about 60 s.
+/// acknowledges nothing for about 60 s. Under glibc, this call also lets each heap keep up to 8 MiB of
+/// freed memory, so that large responses do not fault it in again.
 ///
 /// # Errors
 ///

@@ -107,6 +107,18 @@ fn a_bulk_transfer_takes_half_of_a_link_and_none_once_it_is_reset() {
 }
 
 #[test]
+fn a_lower_bandwidth_applies_to_bytes_that_are_already_written() {
+    isolated(|| {
+        let (listener, address, [mut client, _server]) = bulk_transfer();
+        network::bandwidth(address, 100_000_000);
+        client.write_all(&vec![0; 3_000_000]).unwrap();
+        network::bandwidth(address, 10_000);
+        sleep(100 * SECOND).unwrap();
+        assert_eq!(seconds_for_another(&listener, address), 20);
+    });
+}
+
+#[test]
 fn a_link_sends_nothing_while_it_is_partitioned() {
     isolated(|| {
         let (_listener, address, [client, mut server]) = bulk_transfer();

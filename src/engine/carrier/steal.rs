@@ -19,9 +19,11 @@ impl Carrier {
     /// Steals from a carrier whose offer is `least` or stronger, and says whether it got anything.
     pub(crate) fn steal(&self, least: Offer) -> bool {
         self.victims(least).any(|victim| {
-            let is_stuck = self.runtime.offer_of(victim) == Offer::Stuck;
+            let offer = self.runtime.offer_of(victim);
+            let is_stuck = offer == Offer::Stuck;
             let swept_before = victim.progress.swept_at.get();
-            let local = victim.with_local(|local| local.threads.steal(is_stuck));
+            let steal_local = || victim.with_local(|local| local.threads.steal(is_stuck));
+            let local = (offer >= least).then(steal_local).flatten();
             let count = match is_stuck {
                 true => MANY,
                 false if victim.offers_assigned(least) => {

@@ -33,7 +33,7 @@ fn a_timer_outlasts_a_stray_wake_up() {
 
 #[test]
 fn a_permit_granted_against_a_deadline_is_kept_or_left() {
-    model(2, || {
+    fn race<const IS_PERMIT_FIRST: bool>() {
         let semaphore = Arc::new(Semaphore::new(0));
         with_carriers(1, |_| {
             let ((start, started), (report, reports)) = (mpsc::channel(), mpsc::channel());
@@ -46,10 +46,13 @@ fn a_permit_granted_against_a_deadline_is_kept_or_left() {
                 .detached(move |_| report.send(timeout(LIMIT, wait)).unwrap())
                 .start();
             started.recv().unwrap();
+            semaphore.add_permits(usize::from(IS_PERMIT_FIRST));
             advance_clock(LIMIT);
-            semaphore.add_permits(1);
+            semaphore.add_permits(usize::from(!IS_PERMIT_FIRST));
             let is_kept = reports.recv().unwrap();
             assert_eq!(semaphore.available_permits(), usize::from(!is_kept));
         });
-    });
+    }
+    model(2, race::<true>);
+    model(2, race::<false>);
 }

@@ -177,13 +177,11 @@ impl Tcp {
             return Err(ErrorKind::WouldBlock.into());
         }
         end.unread += bytes.len();
-        // On a slow link bytes trickle in, about a hundred times a second.
-        let rate = wire.links.get(&link).and_then(|link| link.bytes_per_second);
-        let segment = rate.map_or(WINDOW, |rate| MIN_SEGMENT.max(rate as usize / 100));
-        for data in bytes.chunks(segment) {
-            self.send(wire, id.peer(), link, Segment::Data(data.to_vec()));
+        let count = bytes.len();
+        if count > 0 {
+            self.send(wire, id.peer(), link, Segment::Data(bytes));
         }
-        Ok(bytes.len())
+        Ok(count)
     }
 
     pub(super) fn shutdown(&mut self, wire: &mut Wire, id: EndId, how: Shutdown) {
@@ -222,11 +220,10 @@ impl Tcp {
     }
 
     fn send(&mut self, wire: &mut Wire, to: EndId, link: SocketAddr, segment: Segment) {
-        let packet = Packet { to, link, segment };
-        if let Some(unsent) = self.unsent.get_mut(&to) {
-            unsent.push_back(packet);
-        } else if self.transmit(wire, packet) {
-            self.unsent.insert(to, VecDeque::new());
+        let is_waiting = self.unsent.contains_key(&to);
+        self.unsent.entry(to).or_default().push_back(Packet { to, link, segment });
+        if !is_waiting {
+            self.take_turn(wire, to);
         }
     }
 
@@ -256,9 +253,13 @@ impl Tcp {
         if !is_open(to) && !is_open(to.peer()) {
             unsent.retain(|packet| !matches!(packet.segment, Segment::Data(_)));
         }
-        let is_paused = unsent.front().is_some_and(|next| wire.is_partitioned(next.link));
+        let Some(link) = unsent.front().map(|next| next.link) else { return };
+        let rate = wire.links.get(&link).and_then(|link| link.bytes_per_second);
+        let is_paused = rate.is_some() && wire.is_partitioned(link);
         self.paused.extend(is_paused.then_some(to));
-        let mut packets = std::iter::from_fn(|| unsent.pop_front());
+        // On a slow link bytes trickle in, about a hundred times a second.
+        let most = rate.map_or(WINDOW, |rate| MIN_SEGMENT.max(rate as usize / 100));
+        let mut packets = std::iter::from_fn(|| pop_at_most(&mut unsent, most));
         if is_paused || packets.any(|packet| self.transmit(wire, packet)) {
             self.unsent.insert(to, unsent);
         }
@@ -378,6 +379,18 @@ impl End {
         };
         (self.can_receive, self.can_send) = (false, false);
         self.waiters.wake_all(wire);
+    }
+}
+
+/// Takes the first packet, after dividing it if it has more than `most` bytes.
+fn pop_at_most(packets: &mut VecDeque<Packet>, most: usize) -> Option<Packet> {
+    match packets.pop_front()? {
+        Packet { to, link, segment: Segment::Data(data) } if data.len() > most => {
+            let pieces = data.chunks(most).rev().map(|piece| Segment::Data(piece.to_vec()));
+            pieces.for_each(|segment| packets.push_front(Packet { to, link, segment }));
+            packets.pop_front()
+        }
+        packet => Some(packet),
     }
 }
 
