@@ -168,7 +168,9 @@ fn a_few_survivors_do_not_keep_the_page_tables_of_a_burst() {
             assert!(setup::status_kib("VmPTE") > tables + 6000);
             let _survivors = groups.map(|(survivor, rest)| (survivor, rest.release()).0);
             eventually("fewer page tables", || setup::status_kib("VmPTE") < tables + 1000);
-            assert!(setup::mappings() < mappings + if has_guard_regions { 40 } else { 400 });
+            // A trim goes in steps, so it may not have ended yet.
+            let most = mappings + if has_guard_regions { 40 } else { 400 };
+            eventually("fewer mappings", || setup::mappings() < most);
             let _again = Parked::on(&runtime, 500);
             _ = runtime.spawn(|| recurse(0)).join();
         });
