@@ -112,6 +112,10 @@ pub(crate) const STUCK_AFTER: Duration = Duration::from_millis(10);
 /// a carrier that computes, although that adds no core, and a second round of passing over its waiters.
 pub(crate) const LONG_STALL: Duration = Duration::from_millis(50);
 
+/// A held wait checks whether it waits for a neighbour once its carrier is stuck, and then at gaps that
+/// double up to this. At a steady pace, hundreds of held waits would leave little time for anything else.
+pub(crate) const MAX_NEIGHBOUR_CHECK_GAP: Duration = Duration::from_millis(500);
+
 /// How long an unused spare stays, so that a call that blocks now and then finds one ready.
 pub(crate) const SPARE_KEEP_ALIVE: Duration = Duration::from_secs(30);
 

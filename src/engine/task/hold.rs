@@ -12,7 +12,7 @@ use crate::engine::simulation::Simulation;
 use crate::engine::task::context::Context;
 use crate::engine::task::park::Wait;
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::STUCK_AFTER;
+use crate::engine::tuning::{MAX_NEIGHBOUR_CHECK_GAP, STUCK_AFTER};
 use crate::engine::wake::os_threads::OsThreadEntry;
 use crate::engine::wake::ready_queue::ReadyQueue;
 use crate::engine::wake::remote_queue::Parker;
@@ -177,7 +177,7 @@ impl Context {
                 // A neighbour that has only been granted the lock can pass it on.
                 super::stall_hook::bypass_all_waiters(os_thread);
                 self.refuse_if_for_neighbour(cause, os_thread, wait.waiting(began));
-                next_check = Moment::after(STUCK_AFTER);
+                next_check = Moment::after(Moment::now().since(began).min(MAX_NEIGHBOUR_CHECK_GAP));
             }
             for request in os_thread.requests.unanswered_by(self.task().id) {
                 request.answer(self.sample(wait.on_thread), true);
