@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::runtime::Handle;
 
 use super::connection::{Connections, Phase};
@@ -181,13 +181,24 @@ fn tokios_of(runtime: &RuntimeHandle) -> io::Result<(Vec<Handle>, Option<Owned>)
 fn configured(listener: TcpListener) -> io::Result<std::net::TcpListener> {
     let socket = SockRef::from(&listener).try_clone()?;
     socket.set_nonblocking(true)?;
-    socket.set_tcp_nodelay(true)?;
+    set_options(&socket)?;
+    Ok(socket.into())
+}
+
+/// A connection that was made before the listener was [configured] has inherited nothing.
+fn set_missing_options(connection: &Socket) -> io::Result<()> {
+    let has_inherited = connection.tcp_nodelay()? && connection.keepalive()?;
+    if has_inherited { Ok(()) } else { set_options(connection) }
+}
+
+/// Sets `TCP_NODELAY` last, so that a connection which inherits it has the rest too.
+fn set_options(socket: &Socket) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
     socket.set_tcp_keepalive(
         &TcpKeepalive::new().with_time(PEER_TIMEOUT / 2).with_interval(PEER_TIMEOUT / 6),
     )?;
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
-    Ok(socket.into())
+    socket.set_tcp_nodelay(true)
 }
 
 async fn accept(listener: tokio::net::TcpListener, router: Router, connections: Arc<Connections>) {
@@ -200,7 +211,11 @@ async fn accept(listener: tokio::net::TcpListener, router: Router, connections: 
             listener.poll_accept(context).map_ok(|(stream, peer)| (shard, stream, peer))
         });
         match accepted.await {
-            Ok((shard, stream, peer)) => connections.serve(shard, stream, peer, router.clone()),
+            Ok((shard, stream, peer)) => {
+                // This fails only for a connection that is broken, which serving it finds out.
+                _ = set_missing_options(&SockRef::from(&stream));
+                connections.serve(shard, stream, peer, router.clone());
+            }
             Err(error)
                 if matches!(
                     error.kind(),

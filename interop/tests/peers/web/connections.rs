@@ -191,10 +191,9 @@ fn pipelined_requests_are_answered_in_order_and_nonsense_gets_a_400() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_connection_sends_at_once_and_notices_a_dead_peer() {
-    alone(|| {
-        let running = Running::new(gated().1);
-        let connection = running.begin("/");
+fn a_connection_sends_at_once_and_notices_a_dead_peer_even_if_it_came_before_the_server() {
+    let check = |connection: Connection| {
+        connection.get("/");
         connection.status();
         let client = connection.0.local_addr().unwrap();
         let descriptors = std::fs::read_dir("/proc/self/fd").unwrap();
@@ -206,6 +205,15 @@ fn a_connection_sends_at_once_and_notices_a_dead_peer() {
         let accepted = open.find(|it| peer(it) == Some(client)).unwrap();
         let accepted = socket2::SockRef::from(&accepted);
         assert!(accepted.tcp_nodelay().unwrap() && accepted.keepalive().unwrap());
+        assert!(accepted.tcp_user_timeout().unwrap().is_some());
+        connection
+    };
+    alone(|| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let early = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        early.set_read_timeout(Some(PATIENCE)).unwrap();
+        let running = Running::at(listener, hosted(2), Server::new(), gated().1);
+        let _open = [check(Connection(early)), check(running.connect())];
     });
 }
 

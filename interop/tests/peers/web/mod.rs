@@ -12,6 +12,7 @@ use std::sync::{Condvar, Mutex};
 
 use axum::Router;
 use axum::http::Version;
+use loomlet::net::TcpListener;
 use loomlet::sync::CountDownLatch;
 use loomlet::web::Server;
 use loomlet::{Cancelled, JoinHandle, Runtime, RuntimeBuilder, timeout};
@@ -36,8 +37,11 @@ impl Running {
     }
 
     pub fn on(runtime: RuntimeBuilder, server: Server, router: Router) -> Self {
+        Self::at(TcpListener::bind("127.0.0.1:0").unwrap(), runtime, server, router)
+    }
+
+    fn at(listener: TcpListener, runtime: RuntimeBuilder, server: Server, router: Router) -> Self {
         let runtime = runtime.build().unwrap();
-        let listener = loomlet::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let serving = runtime.spawn(move || server.serve(listener, router));
         until(|| runtime.metrics().started > 0);
