@@ -10,16 +10,23 @@ use crate::shim::spin_micros;
 
 // Amounts of work
 
-/// Up to this many threads are one request's handful of calls, which is best kept together.
+/// Up to this many threads are one request's handful of calls, which is best kept together. It is
+/// also the most fibers that a carrier caches, the most shards that a larger scope gets, and the most
+/// threads that a carrier can run in a [`WATCHDOG_PERIOD`] and still be suspected of blocking.
 pub(crate) const FEW: usize = 16;
 
 /// From this many threads on, work is done in bulk. It is the most that are stolen at once, woken at
 /// once by a cancel, or run between two maintenances, and about as many stacks as stay in the caches.
+/// An OS thread that runs continuations checks for stacks to trim after this many switches.
 pub(crate) const MANY: usize = 256;
 
 /// The most links that a cancellation check or a scoped value's lookup follows. Ordinary programs
 /// nest less deeply, and so never pay for the shortcut that is made at this depth.
 pub(crate) const MAX_WALK: u8 = 8;
+
+/// Of the last eight waits or threads that were timed, this many may have been long only because an
+/// OS thread lost its core.
+pub(crate) const OUTLIERS: u32 = 1;
 
 // Sharing a carrier's time
 
@@ -103,9 +110,18 @@ pub(crate) const COLLISION_PAUSE: Duration = spin_micros(4);
 /// How often the watchdog looks at busy carriers. Each look costs a wake-up.
 pub(crate) const WATCHDOG_PERIOD: Duration = Duration::from_millis(2);
 
+/// The most time that counts between two looks. After a longer gap the watchdog could not run, and so
+/// probably no carrier could.
+pub(crate) const MAX_LOOK_GAP: Duration = WATCHDOG_PERIOD.saturating_mul(2);
+
+/// Once one thread has computed for this long, another OS thread runs its carrier's async tasks. That
+/// takes two more looks, since a thread that was there at only one may be about to end.
+pub(crate) const STAND_IN_AFTER: Duration = Duration::from_millis(3);
+
 /// A carrier that has run one thread for this long is stuck, and one whose assigned threads have kept
 /// waiting for this long is overloaded. One that only lost its core to another process, or got a
-/// burst of threads, is usually back sooner.
+/// burst of threads, is usually back sooner. It also paces checks that cost a system call or a
+/// scan: whether a stall should be reported, and whether a trim is worth it.
 pub(crate) const STUCK_AFTER: Duration = Duration::from_millis(10);
 
 /// A stall is long after this time, and only then gets the remedies that cost something: a spare for

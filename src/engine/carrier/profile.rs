@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{
-    COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, MAX_SAMPLED_COST, SAMPLE_BURST, WORTH_A_WAKE_UP,
+    COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, MAX_SAMPLED_COST, OUTLIERS, SAMPLE_BURST,
+    WORTH_A_WAKE_UP,
 };
 
 const TABLE_BITS: u32 = 10;
@@ -41,7 +42,7 @@ impl Profile {
     /// Whether its threads are costly, or at least some of them, as the stages of a pipeline can be.
     #[inline]
     pub(crate) fn is_often_costly(&self) -> bool {
-        self.cost() >= WORTH_A_WAKE_UP || self.costly.load(Relaxed).count_ones() >= 2
+        self.cost() >= WORTH_A_WAKE_UP || self.costly.load(Relaxed).count_ones() > OUTLIERS
     }
 
     #[inline]

@@ -12,7 +12,9 @@ use crate::engine::carrier::runtime_state::RuntimeState;
 use crate::engine::diagnostics::{PinReporter, Stall};
 use crate::engine::task::stall_hook;
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::{FEW, LONG_STALL, STUCK_AFTER, WATCHDOG_PERIOD};
+use crate::engine::tuning::{
+    FEW, LONG_STALL, MAX_LOOK_GAP, STAND_IN_AFTER, STUCK_AFTER, WATCHDOG_PERIOD,
+};
 use crate::platform::Probe;
 
 /// What is known of one carrier.
@@ -53,9 +55,7 @@ impl Watchdog {
         let mut last_look = Moment::now();
         while !runtime.is_closing() || runtime.os_threads().carriers > 0 {
             let now = Moment::now();
-            // A longer gap means that this thread could not run, and so probably no carrier could.
-            let elapsed =
-                now.since(std::mem::replace(&mut last_look, now)).min(2 * WATCHDOG_PERIOD);
+            let elapsed = now.since(std::mem::replace(&mut last_look, now)).min(MAX_LOOK_GAP);
             let remotes: Vec<_> = runtime.remotes().collect();
             self.observations.resize_with(remotes.len(), Observation::default);
             let conditions: Vec<_> =
@@ -108,7 +108,7 @@ impl Watchdog {
         }
         // A carrier that gets through many threads is plainly working, and is not probed.
         let held = remote.held.load();
-        let Some(slot) = activity.running.filter(|_| ticks as usize <= FEW / 2 || held.is_some())
+        let Some(slot) = activity.running.filter(|_| ticks as usize <= FEW || held.is_some())
         else {
             (seen.times_asleep, seen.probe) = (0, None);
             return Condition::Working;
@@ -125,7 +125,7 @@ impl Watchdog {
         } else if !seen.lasted.is_zero() && remote.local_len() > 0 {
             remote.raise_offer(Offer::Behind);
         }
-        if (is_blocked || seen.lasted > WATCHDOG_PERIOD * 3 / 2) && slot != Activity::ASYNC_TASKS {
+        if (is_blocked || seen.lasted > STAND_IN_AFTER) && slot != Activity::ASYNC_TASKS {
             self.runtime.stand_in_for(remote);
         }
         if lasted_before < STUCK_AFTER && seen.lasted >= STUCK_AFTER {

@@ -177,7 +177,7 @@ impl Context {
                 // A neighbour that has only been granted the lock can pass it on.
                 super::stall_hook::bypass_all_waiters(os_thread);
                 self.refuse_if_for_neighbour(cause, os_thread, wait.waiting(began));
-                next_check = Moment::after(Moment::now().since(began).min(MAX_NEIGHBOUR_CHECK_GAP));
+                next_check = next_neighbour_check(began, Moment::now());
             }
             for request in os_thread.requests.unanswered_by(self.task().id) {
                 request.answer(self.sample(wait.on_thread), true);
@@ -202,6 +202,11 @@ impl Context {
             refuse(cause, &format!("{what}, but they share a carrier"));
         }
     }
+}
+
+/// The gaps between checks double, up to a limit.
+fn next_neighbour_check(began: Moment, now: Moment) -> Moment {
+    now + now.since(began).min(MAX_NEIGHBOUR_CHECK_GAP)
 }
 
 /// In a simulation no other thread can run, so only time, the simulated network and the outside can
@@ -232,5 +237,18 @@ fn wait_in_simulation(
         } else {
             sleep(Moment::NEVER);
         }
+    }
+}
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_held_wait_checks_for_a_neighbour_less_and_less_often_but_twice_a_second() {
+        let next = |now: &Moment| Some(next_neighbour_check(Moment(0), *now));
+        let checks = std::iter::successors(Some(Moment(0) + STUCK_AFTER), next);
+        let millis: Vec<_> = checks.take(9).map(|it| it.since(Moment(0)).as_millis()).collect();
+        assert_eq!(millis, [10, 20, 40, 80, 160, 320, 640, 1140, 1640]);
     }
 }

@@ -69,7 +69,7 @@ impl ScopeData {
     #[inline]
     pub(crate) fn add_member(&self, is_owner: bool, carriers: usize) {
         self.count.count_in(is_owner);
-        if self.count.get() > 2 * FEW && carriers > 1 && self.shards.get().is_none() {
+        if self.count.get() > FEW && carriers > 1 && self.shards.get().is_none() {
             self.add_shards(carriers.min(FEW));
         }
     }
@@ -216,7 +216,7 @@ mod tests {
             scope.add_member(true, 2);
             std::ptr::eq(scope.region_on(0), scope.region_on(1))
         };
-        assert_eq!((0..100).map(is_shared_after).filter(|is_shared| *is_shared).count(), 32);
+        assert_eq!((0..100).map(is_shared_after).filter(|is_shared| *is_shared).count(), 16);
         scope.disband();
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use crate::engine::time::clock::Moment;
-use crate::engine::tuning::{SHORT_WAIT, SPIN};
+use crate::engine::tuning::{OUTLIERS, SHORT_WAIT, SPIN};
 
 /// A bit for each of an OS thread's last eight waits, set if it was long.
 ///
@@ -23,8 +23,7 @@ impl SpinHistory {
 
     /// When a wait that begins `now` should stop spinning.
     pub(crate) fn spin_until(&self, now: Moment) -> Moment {
-        // One long wait may only mean that the waker lost its core.
-        if self.0.get().count_ones() <= 1 { now + SPIN } else { now }
+        if self.0.get().count_ones() <= OUTLIERS { now + SPIN } else { now }
     }
 
     pub(crate) fn add(&self, waited: Duration) {
