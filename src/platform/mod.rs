@@ -5,6 +5,8 @@ compile_error!("loomlet supports Linux, macOS and Windows");
 
 mod before_main;
 mod bounds;
+#[cfg_attr(target_os = "linux", path = "unix/linux/child_threads.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "no_child_threads.rs")]
 mod child_threads;
 mod fork;
 mod heap;

@@ -32,17 +32,16 @@ impl Carrier {
                 false => 0,
             };
             let assigned = std::iter::from_fn(|| take(&victim.assigned)).take(count);
-            let assigned = Some(Batch::Roots(assigned.collect()));
+            let assigned = Batch::Roots(assigned.collect());
             // A cancel that this carrier has already swept for may have hit these threads.
             let swept_at = &self.remote.progress.swept_at;
             swept_at.set(swept_at.get().min(swept_before).min(victim.progress.swept_at.get()));
-            self.keep(local) | self.keep(assigned)
+            local.is_some_and(|local| self.keep(local)) | self.keep(assigned)
         })
     }
 
     /// Queues stolen threads here, and says whether there were any.
-    fn keep(&self, stolen: Option<Batch<Runnable>>) -> bool {
-        let Some(stolen) = stolen else { return false };
+    fn keep(&self, stolen: Batch<Runnable>) -> bool {
         let Some(first) = stolen.first() else { return false };
         let (count, gain) = (stolen.len() as u32, self.gain_of_moving(first));
         self.remote.progress.stolen.add(count.into());

@@ -21,7 +21,8 @@ use crate::engine::wake::ready_queue::ReadyQueue;
 pub(super) struct Schedule {
     /// The ticks from one maintenance to the next.
     ticks: u32,
-    /// How long threads have run since the last maintenance, before the carrier was last idle.
+    /// The time that threads have run since the last maintenance, in the busy spells that have ended.
+    /// With the current spell, it is how long those ticks took.
     pub(super) ran_before_idling: Duration,
     /// The time up to which the carrier's work has been counted.
     counted_until: Moment,
