@@ -6,10 +6,14 @@ use std::sync::Arc;
 use super::chain::Chain;
 use super::chain::endpoints::{Consumer, Sink, Upstream};
 use super::chain::stage::{Outcome, discard, drop_unread};
+use super::state::FutureState;
 use crate::engine::Site;
 use crate::error::CancelReason;
 use crate::shim::Ordering::{Acquire, Release};
 use crate::shim::{AtomicBool, SpinLock};
+
+/// Fewer finished inputs than this are not worth looking for.
+const PRUNE_FROM: usize = 128;
 
 /// How the outcomes of several inputs make one.
 pub(super) struct Rule {
@@ -50,9 +54,22 @@ struct State {
 impl Rule {
     /// A chain that gets the outcome which this rule makes of `inputs`.
     pub(super) fn gather(self, site: Site, inputs: impl Iterator<Item = Chain>) -> Chain {
-        let ([output, claim], size) = (Chain::new(site), inputs.size_hint().0);
-        let state =
-            State { output: Some(output), outcomes: Vec::with_capacity(size), ..State::default() };
+        let mut outcomes = Vec::with_capacity(inputs.size_hint().0);
+        let mut inputs = inputs.peekable();
+        // Until an input is pending or decides, nothing has to be shared.
+        while let Some(outcome) = inputs.peek().and_then(|it| it.read_unless(self.decides)) {
+            outcomes.push(Some(outcome));
+            inputs.next();
+        }
+        if inputs.peek().is_none() {
+            return Chain::finished(
+                site,
+                (self.otherwise)(outcomes.into_iter().flatten(), 0, site),
+            );
+        }
+        let ([output, claim], arrived) = (Chain::new(site), outcomes.len());
+        let earliest = (arrived > 0).then_some(0);
+        let state = State { output: Some(output), arrived, earliest, outcomes, ..State::default() };
         let gather = Arc::new(Gather {
             rule: self,
             site,
@@ -60,12 +77,12 @@ impl Rule {
             is_decided: AtomicBool::new(false),
         });
 
-        let (mut count, mut pending) = (0, Vec::new());
-        for (index, input) in inputs.enumerate() {
+        let (mut count, mut pending) = (arrived, Vec::new());
+        for (index, input) in (arrived..).zip(inputs) {
             count += 1;
             match input.read_or_deliver_to(|| Consumer::Sink(gather.clone(), index)) {
                 Some(outcome) => gather.arrive(index, outcome, input.site()),
-                None => pending.push(input),
+                None => push_pending(&mut pending, input),
             }
             if gather.is_decided.load(Acquire) {
                 cancel_all(pending.drain(..), gather.rule.reason);
@@ -87,6 +104,16 @@ impl Rule {
         }
         claim
     }
+}
+
+/// Lets go of the inputs that have finished before it grows, so that a long run of quick inputs keeps
+/// only their values.
+fn push_pending(pending: &mut Vec<Chain>, input: Chain) {
+    if pending.len() == pending.capacity() && pending.len() >= PRUNE_FROM {
+        pending.retain(|input| input.status() == FutureState::Pending);
+        pending.reserve(pending.len());
+    }
+    pending.push(input);
 }
 
 fn cancel_all(inputs: impl IntoIterator<Item = Chain>, reason: CancelReason) {

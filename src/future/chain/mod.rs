@@ -103,6 +103,12 @@ impl Chain {
         self.lock().outcome.take()
     }
 
+    /// Like [`read`](Self::read), but leaves an outcome for which `is_left` holds.
+    #[inline]
+    pub(super) fn read_unless(&self, is_left: fn(&Outcome) -> bool) -> Option<Outcome> {
+        self.lock().outcome.take_if(|outcome| !is_left(outcome))
+    }
+
     /// Ready once the chain has finished; until then `waker` is kept.
     #[inline]
     pub(super) fn poll_done(&self, waker: &Waker) -> Poll<()> {
