@@ -64,11 +64,16 @@ impl AnyBox {
         unsafe { self.0.read() }
     }
 
+    /// Where the contents are, if they are a `T`.
+    #[inline]
+    fn packed<T: Any>(&self) -> Option<NonNull<Packed<T>>> {
+        (self.vtable().contents == TypeId::of::<T>()).then_some(self.0.cast())
+    }
+
     #[inline]
     pub(crate) fn get_mut<T: Any>(&mut self) -> Option<&mut T> {
-        // SAFETY: the vtable says that it is a `Packed<T>`, which this box owns.
-        (self.vtable().contents == TypeId::of::<T>())
-            .then(|| unsafe { &mut self.0.cast::<Packed<T>>().as_mut().value })
+        // SAFETY: this box owns the block, and is borrowed mutably.
+        self.packed().map(|mut packed| unsafe { &mut packed.as_mut().value })
     }
 
     /// The contents. Panics unless they are a `T`.
@@ -85,5 +90,24 @@ impl Drop for AnyBox {
     fn drop(&mut self) {
         // SAFETY: the vtable is that of the contents, and this is the last use.
         unsafe { (self.vtable().drop)(self.0) };
+    }
+}
+
+/// Like a `Box<dyn Any + Send + Sync>`.
+pub(crate) struct SyncAnyBox(AnyBox);
+
+// SAFETY: it is only made from values that are `Sync`.
+unsafe impl Sync for SyncAnyBox {}
+
+impl SyncAnyBox {
+    #[inline]
+    pub(crate) fn new<T: Any + Send + Sync>(value: T) -> Self {
+        Self(AnyBox::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn get<T: Any>(&self) -> Option<&T> {
+        // SAFETY: this box owns the block, and nothing borrows it mutably.
+        self.0.packed().map(|packed| unsafe { &packed.as_ref().value })
     }
 }

@@ -37,6 +37,13 @@ impl<T> CachedArc<T> {
         std::array::from_fn(|_| Self(block, PhantomData))
     }
 
+    /// The value, if this is its only owner.
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        // SAFETY: nobody else is left, and this owner cannot make another while it is borrowed.
+        (self.owned().owners.load(Acquire) == 1).then(|| unsafe { &mut self.0.as_mut().value })
+    }
+
     #[inline]
     fn owned(&self) -> &Owned<T> {
         // SAFETY: this owner is counted.

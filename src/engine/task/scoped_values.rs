@@ -2,17 +2,18 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 
+use crate::engine::alloc::any_box::SyncAnyBox;
+use crate::engine::alloc::arc::CachedArc;
 use crate::engine::tuning::MAX_WALK;
 
-type Link = Arc<Binding<dyn Any + Send + Sync>>;
+type Link = CachedArc<Binding>;
 
-struct Binding<T: ?Sized> {
+struct Binding {
     key: usize,
     depth: u32,
     outer: Outer,
-    value: T,
+    value: SyncAnyBox,
 }
 
 /// What lies outside a binding: the next one, or a summary of all the visible ones.
@@ -44,18 +45,27 @@ impl Bindings {
     }
 
     /// These bindings, and `value` for `key`.
+    #[inline]
     pub(crate) fn with(&self, key: usize, value: impl Any + Send + Sync) -> Self {
         let depth = self.0.as_ref().map_or(1, |outer| outer.depth.wrapping_add(1));
         // Every so many bindings, one lists all that are still visible, which bounds a lookup's walk.
         let outer = if depth.is_multiple_of(MAX_WALK.into()) {
-            let mut visible: Vec<Link> = self.iter().filter(|b| b.key != key).cloned().collect();
-            visible.sort_by_key(|binding| binding.key);
-            visible.dedup_by_key(|binding| binding.key);
-            Outer { next: None, summary: visible.into() }
+            Outer { next: None, summary: self.visible_beside(key) }
         } else {
             Outer { next: self.0.clone(), summary: Box::default() }
         };
-        Self(Some(Arc::new(Binding { key, depth, outer, value })))
+        let binding = Binding { key, depth, outer, value: SyncAnyBox::new(value) };
+        let [link] = CachedArc::new(binding, |_| ());
+        Self(Some(link))
+    }
+
+    /// The bindings that a new one for `key` would leave visible.
+    #[cold]
+    fn visible_beside(&self, key: usize) -> Box<[Link]> {
+        let mut visible: Vec<Link> = self.iter().filter(|b| b.key != key).cloned().collect();
+        visible.sort_by_key(|binding| binding.key);
+        visible.dedup_by_key(|binding| binding.key);
+        visible.into()
     }
 
     #[inline]
@@ -66,7 +76,7 @@ impl Bindings {
             binding =
                 next.as_ref().or_else(|| summary.iter().find(|binding| binding.key == key))?;
         }
-        binding.value.downcast_ref()
+        binding.value.get()
     }
 
     /// Innermost first.
@@ -81,7 +91,7 @@ impl Drop for Outer {
     fn drop(&mut self) {
         let mut orphans = std::mem::take(&mut self.summary).into_vec();
         while let Some(mut link) = orphans.pop() {
-            if let Some(Binding { outer, .. }) = Arc::get_mut(&mut link) {
+            if let Some(Binding { outer, .. }) = link.get_mut() {
                 orphans.extend(outer.next.take());
                 orphans.extend(std::mem::take(&mut outer.summary));
             }
