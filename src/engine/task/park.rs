@@ -259,6 +259,10 @@ impl Context {
             // The next call tries again. Starting afresh could land on a held call every time.
             return self.calls.set(calls - 1);
         }
+        if is_long {
+            // Otherwise the next thread's turn would seem to have begun with this one.
+            Moment::refresh();
+        }
         self.switch(Suspend::YIELD, None);
         // A thread that is slow between calls is timed from the first call of its next turn.
         self.calls.set(if is_long { CALLS_BEFORE_TIMING - 1 } else { 0 });
@@ -405,6 +409,9 @@ impl Context {
         self.holds.blocking_waits.update(|count| count.wrapping_add(1));
         let is_task = self.holds.cause() == Some(HoldCause::AsyncTask);
         let _task_wait = is_task.then(|| TaskWait::begin(wait));
+        if blocker.registration.take_wake_up() {
+            return;
+        }
         let _announced = announce_wait();
         let remote_queue = &blocker.registration.remote_queue;
         let start = Moment::now();

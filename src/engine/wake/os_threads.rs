@@ -54,6 +54,19 @@ impl Registration {
         );
         Self { id, os_thread: OsThreadEntry::get(id).expect("the entry was added") }
     }
+
+    /// For a plain OS thread: uses up a wake-up that has come already, and says if there was one.
+    #[inline]
+    pub(crate) fn take_wake_up(&self) -> bool {
+        self.remote_queue.is_notified() && {
+            let is_woken = self.remote_queue.clear();
+            if self.requests.any() {
+                // A dump asks for this thread's stack, which its next sleep must see.
+                self.remote_queue.notify();
+            }
+            is_woken
+        }
+    }
 }
 
 impl Deref for Registration {
