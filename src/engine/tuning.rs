@@ -80,6 +80,10 @@ pub(crate) const COST_OF_A_MOVE: Duration = Duration::from_micros(1);
 /// The same for a thread that waits, whose wake-ups then cross between carriers.
 pub(crate) const COST_OF_A_REMOTE_WAIT: Duration = Duration::from_micros(25);
 
+/// A thread whose turns are shorter than this on average mostly passes messages on. It adds little load
+/// to a carrier, and parting it from the threads that it talks to costs about as much as its turns.
+pub(crate) const SHORT_TURN: Duration = Duration::from_micros(5);
+
 /// A thread is timed no further than this. That is enough to call it costly, and a thread that never
 /// ends is then judged early.
 pub(crate) const MAX_SAMPLED_COST: Duration = WORTH_A_WAKE_UP.saturating_mul(2);

@@ -104,9 +104,16 @@ impl Carrier {
         self.look_at_shared_queues();
     }
 
+    /// The time that a thief would save this carrier. A thread with short turns probably talks to one
+    /// that stays here, and saves none.
     #[inline(always)]
     pub(super) fn gain_of_moving(&self, task: &Runnable) -> Duration {
-        self.runtime.profiles.of(task.kind()).gain_of_moving()
+        let profile = self.runtime.profiles.of(task.kind());
+        if profile.has_short_turns(task.ordinal) {
+            Duration::ZERO
+        } else {
+            profile.gain_of_moving()
+        }
     }
 
     /// Adds to the local queue, and offers it to idle carriers once that is worth waking one.

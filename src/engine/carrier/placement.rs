@@ -76,7 +76,7 @@ impl Carrier {
             }
         }
         let target = if !is_bulk && profile.is_often_costly() {
-            self.after_last_sibling(&task)
+            self.after_last_sibling(&task, profile.has_short_turns(task.ordinal))
         } else if self.remote.live() > FEW as u64 && task.is_one_of(FEW) {
             self.emptier_carrier()
         } else {
@@ -89,10 +89,13 @@ impl Carrier {
         None
     }
 
-    /// Siblings of one kind take turns. The first of a kind follows the last sibling of any kind.
+    /// Each sibling goes to the carrier after that of the last one like it: of its kind and with turns
+    /// as long as its own, or else with such turns, or else any. So a pipeline's busy stages are parted.
     #[inline(never)]
-    fn after_last_sibling(&self, task: &Runnable) -> &Remote {
-        let (table, siblings) = (&self.runtime.last_carriers, task.origin.sibling_key);
+    fn after_last_sibling(&self, task: &Runnable, has_short_turns: bool) -> &Remote {
+        let (table, all) = (&self.runtime.last_carriers, task.origin.sibling_key);
+        let like_turns = all ^ 1 << (61 + u32::from(has_short_turns));
+        let like_kind = like_turns ^ (task.kind() as u64).rotate_left(20);
         let after = |last: Option<Last>| {
             let Some(Last { carrier, count }) = last else {
                 return Last {
@@ -108,12 +111,16 @@ impl Carrier {
             }
             Last { carrier: next.index as u16, count: count.wrapping_add(1) }
         };
-        let of_any_kind = table.update(siblings, after);
-        let of_its_kind = table.update(siblings ^ (task.kind() as u64).rotate_left(20), |last| {
-            last.map_or(Last { count: 1, ..of_any_kind }, |last| after(Some(last)))
-        });
-        table.update(siblings, |_| Last { count: 1, ..of_its_kind });
-        &self.runtime.remotes[usize::from(of_its_kind.carrier)]
+        let chosen =
+            [like_turns, like_kind].into_iter().fold(table.update(all, after), |wider, set| {
+                table.update(set, |last| {
+                    last.map_or(Last { count: 1, ..wider }, |last| after(Some(last)))
+                })
+            });
+        for set in [all, like_turns] {
+            table.update(set, |_| Last { count: 1, ..chosen });
+        }
+        &self.runtime.remotes[usize::from(chosen.carrier)]
     }
 
     /// The next carrier in rotation if it has clearly fewer threads, and otherwise this one.

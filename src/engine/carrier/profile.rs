@@ -6,13 +6,15 @@
 //! counts as one that waits and is costly.
 
 use std::cell::{Cell, RefCell};
+use std::num::NonZeroU16;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use crate::engine::task::raw::Header;
 use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{
-    COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, MAX_SAMPLED_COST, OUTLIERS, SAMPLE_BURST,
+    COST_OF_A_MOVE, COST_OF_A_REMOTE_WAIT, MAX_SAMPLED_COST, OUTLIERS, SAMPLE_BURST, SHORT_TURN,
     WORTH_A_WAKE_UP,
 };
 
@@ -30,6 +32,9 @@ pub(crate) struct Profile {
     waited: AtomicU8,
     /// The same, set if it was costly.
     costly: AtomicU8,
+    /// A bit for each ordinal in a scope, set if the last such thread that was timed had short turns.
+    /// Threads of one kind can differ by their ordinal, as a pipeline's stages do.
+    short_turns: AtomicU8,
     next_sample: AtomicU64,
 }
 
@@ -48,6 +53,12 @@ impl Profile {
     #[inline]
     pub(crate) fn waits(&self) -> bool {
         self.waited.load(Relaxed) != 0
+    }
+
+    /// Whether the thread with this ordinal is expected to do little between its waits.
+    #[inline]
+    pub(crate) fn has_short_turns(&self, ordinal: u8) -> bool {
+        self.waits() && self.short_turns.load(Relaxed) & bit_of(ordinal) != 0
     }
 
     /// The time that this carrier would save if another ran the thread.
@@ -70,9 +81,23 @@ impl Profile {
         self.cost.store(self.cost.load(Relaxed).midpoint(confirmed), Relaxed);
     }
 
+    fn set_mean_turn(&self, ordinal: u8, turn: Duration) {
+        // Siblings are timed at the same time on different carriers, and each bit is written seldom.
+        match turn < SHORT_TURN {
+            true => self.short_turns.fetch_or(bit_of(ordinal), Relaxed),
+            false => self.short_turns.fetch_and(!bit_of(ordinal), Relaxed),
+        };
+    }
+
     fn add_wait(&self, has_waited: bool) {
         self.waited.store(self.waited.load(Relaxed) << 1 | u8::from(has_waited), Relaxed);
     }
+}
+
+/// The eighth and all later members of a scope share a bit.
+#[inline]
+fn bit_of(ordinal: u8) -> u8 {
+    1 << ordinal.min(7)
 }
 
 /// A runtime's profiles, in a hash table that forgets one when it is too full.
@@ -100,6 +125,7 @@ impl Profiles {
             profile.cost.store(MAX_SAMPLED_COST.subsec_nanos(), Relaxed);
             profile.last_cost.store(u32::MAX, Relaxed);
             profile.costly.store(0, Relaxed);
+            profile.short_turns.store(0, Relaxed);
             // The first timed thread shifts this bit out.
             profile.waited.store(1 << 7, Relaxed);
         }
@@ -112,7 +138,9 @@ impl Profiles {
 struct Sample {
     kind: usize,
     spent: u32,
-    has_waited: bool,
+    /// How many turns it has begun.
+    turns: NonZeroU16,
+    ordinal: u8,
 }
 
 /// Times a few of one carrier's threads.
@@ -130,9 +158,10 @@ impl Sampler {
     pub(crate) fn on_start(
         &self,
         profiles: &Profiles,
-        kind: usize,
+        task: &Header,
         is_one_of_few: impl FnOnce() -> bool,
     ) {
+        let kind = task.kind();
         let next_sample = &profiles.of(kind).next_sample;
         if next_sample.load(Relaxed) <= Moment::recent().0 {
             std::hint::cold_path();
@@ -143,7 +172,8 @@ impl Sampler {
                 (Moment(next_sample.load(Relaxed).max(earliest)) + WORTH_A_WAKE_UP).0,
                 Relaxed,
             );
-            self.running.set(Some((Sample { kind, spent: 0, has_waited: false }, now)));
+            let sample = Sample { kind, spent: 0, turns: NonZeroU16::MIN, ordinal: task.ordinal };
+            self.running.set(Some((sample, now)));
         }
     }
 
@@ -178,18 +208,20 @@ impl Sampler {
 
     #[cold]
     fn stop(&self, profiles: &Profiles, suspended_in: Option<u32>) {
-        let Some((Sample { kind, spent, has_waited }, since)) = self.running.take() else { return };
-        let spent = Duration::from_nanos(spent.into()) + Moment::now().since(since);
-        let profile = profiles.of(kind);
-        if !has_waited {
+        let Some((sample, since)) = self.running.take() else { return };
+        let spent = Duration::from_nanos(sample.spent.into()) + Moment::now().since(since);
+        let profile = profiles.of(sample.kind);
+        if sample.turns.get() == 1 {
             profile.add_wait(suspended_in.is_some());
         }
         let Some(slot) = suspended_in.filter(|_| spent < MAX_SAMPLED_COST) else {
+            profile.set_mean_turn(sample.ordinal, spent / sample.turns.get().into());
             return profile.add_cost(spent);
         };
         let (mut suspended, slot) = (self.suspended.borrow_mut(), slot as usize);
         let len = suspended.len().max(slot + 1);
         suspended.resize(len, None);
-        suspended[slot] = Some(Sample { kind, spent: spent.subsec_nanos(), has_waited: true });
+        let (spent, turns) = (spent.subsec_nanos(), sample.turns.saturating_add(1));
+        suspended[slot] = Some(Sample { spent, turns, ..sample });
     }
 }

@@ -99,7 +99,7 @@ fn run_thread(carrier: &Carrier, runnable: Runnable, fiber: FiberInfo<'_>) {
     });
     carrier.pending_exits.flush_before(|| sibling_key);
     carrier.publish(Some(fiber.slot));
-    carrier.sampler.on_start(&carrier.runtime.profiles, task.kind(), || {
+    carrier.sampler.on_start(&carrier.runtime.profiles, &task, || {
         scope.is_some_and(|it| it.count.get() <= FEW)
     });
     carrier.remote.progress.started.add(1);

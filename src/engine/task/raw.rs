@@ -102,6 +102,8 @@ pub(crate) struct Header {
     pub(crate) origin: Origin,
     pub(crate) region: Region,
     pub(crate) made_at: WaitStart,
+    /// How many other members its scope had when it was made, up to 255. Zero outside a scope.
+    pub(crate) ordinal: u8,
     note: AtomicU8,
     joiner: UnsafeCell<Option<Waker>>,
 }
@@ -367,7 +369,10 @@ impl Runnable {
         let task = block_cache::allocate::<Task<S, F, T>>();
         let id = id::next();
         let is_timed = id as u32 % SAMPLE_PERIOD == 1;
+        // SAFETY: invariant 3.
+        let members = origin.scope.map_or(0, |scope| unsafe { scope.as_ref() }.count.get());
         let header = Header {
+            ordinal: members.saturating_sub(1).try_into().unwrap_or(u8::MAX),
             state: AtomicUsize::from(state),
             vtable: &Task::<S, F, T>::VTABLE,
             id,

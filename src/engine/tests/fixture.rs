@@ -81,7 +81,7 @@ pub(crate) fn sample(carrier: &Carrier, count: usize, cost: Duration, waits: boo
     for _ in 0..count {
         advance(MILLI);
         Moment::refresh();
-        sampler.on_start(profiles, empty_task().kind(), || false);
+        sampler.on_start(profiles, &empty_task(), || false);
         if waits {
             sampler.on_suspend(profiles, 0);
             sampler.on_resume(0);

@@ -43,7 +43,7 @@ fn siblings_are_spread_if_only_some_of_them_are_costly() {
         Moment::refresh();
         // All five start at once, and the first is cheap.
         for slot in 0..5 {
-            sampler.on_start(profiles, empty_task().kind(), || true);
+            sampler.on_start(profiles, &empty_task(), || true);
             sampler.on_suspend(profiles, slot);
         }
         for (slot, cost) in [(1, MILLI), (2, MILLI), (0, MICRO), (3, MICRO), (4, MICRO)] {
@@ -127,7 +127,7 @@ fn threads_are_known_to_be_costly_before_they_end() {
         for slot in 0..2 {
             advance(MILLI);
             Moment::refresh();
-            sampler.on_start(profiles, empty_task().kind(), || false);
+            sampler.on_start(profiles, &empty_task(), || false);
             advance(250 * MICRO);
             sampler.on_suspend(profiles, slot);
         }
