@@ -27,9 +27,10 @@ const CLASSES: usize = 40;
 /// The most bytes that one carrier keeps, and that any other OS thread does.
 const CAPACITY: usize = 2 << 20;
 const SMALL_CAPACITY: usize = 64 << 10;
-/// The most blocks in a batch, and the most batches in a shared list.
+/// The most blocks in a batch.
 const BATCH: usize = 32;
-const MAX_BATCHES: usize = 32;
+/// The most bytes in each size's shared list.
+const SHARED_CAPACITY: usize = 512 << 10;
 
 static SHARED: [SharedList; CLASSES] =
     [const { SharedList { len: AtomicUsize::new(0), batches: SpinLock::new(Vec::new()) } };
@@ -187,7 +188,7 @@ impl Cache {
     /// Makes room for a block of this size by moving others like it to the shared list, if it can.
     fn share_batch(&self, class: usize) -> bool {
         let (shared, first, room) = (&SHARED[class], self.free[class].get(), self.room.get());
-        if shared.len.load(Relaxed) >= MAX_BATCHES {
+        if shared.len.load(Relaxed) * BATCH * class * STEP >= SHARED_CAPACITY {
             return false;
         }
         let poison = |block: &NonNull<u8>| set_poisoned(block.as_ptr(), class, true);
