@@ -195,3 +195,24 @@ impl Upstream for Gather {
         self.conclude(State { output: None, ..state }, None, reason);
     }
 }
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use std::panic::Location;
+
+    use super::*;
+    use crate::future::chain::stage::erased;
+
+    #[test]
+    fn finished_inputs_are_let_go_and_pending_ones_are_kept() {
+        let (mut pending, site) = (Vec::new(), Location::caller());
+        for index in 0..10_000 {
+            let [unfinished] = Chain::new(site);
+            let is_slow = index % 1000 == 0;
+            let input = if is_slow { unfinished } else { Chain::finished(site, erased(Ok(()))) };
+            push_pending(&mut pending, input);
+        }
+        assert!(pending.len() <= PRUNE_FROM);
+        assert_eq!(pending.iter().filter(|it| it.status() == FutureState::Pending).count(), 10);
+    }
+}

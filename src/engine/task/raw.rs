@@ -398,6 +398,14 @@ impl Runnable {
             || unsafe { (self.vtable.is_cancelled)(self.0.0) }
     }
 
+    /// Makes a new thread seem to be this member of a scope.
+    #[cfg(all(test, not(loomlet_loom)))]
+    pub(crate) fn with_ordinal(self, ordinal: u8) -> Self {
+        // SAFETY: nothing else refers to a new thread's header.
+        unsafe { (*self.0.0.as_ptr()).ordinal = ordinal };
+        self
+    }
+
     /// Whether more than `count` threads of its scope exist now. Spawned threads have no such
     /// count, and are taken to be many.
     #[inline]

@@ -91,6 +91,20 @@ pub(crate) fn sample(carrier: &Carrier, count: usize, cost: Duration, waits: boo
     }
 }
 
+/// Has `carrier` time `task`, which seems to run for 300 µs in turns of this length.
+pub(crate) fn sample_turns(carrier: &Carrier, task: &Runnable, turn: Duration) {
+    let (sampler, profiles) = (&carrier.sampler, &carrier.runtime.profiles);
+    advance(MILLI);
+    Moment::refresh();
+    sampler.on_start(profiles, task, || false);
+    for _ in 0..300 / turn.as_micros() {
+        advance(turn);
+        sampler.on_suspend(profiles, 0);
+        sampler.on_resume(0);
+    }
+    sampler.on_end(profiles);
+}
+
 /// Runs the loop of `carrier` until the virtual thread `main` has ended.
 pub(crate) fn run<T: Send + 'static>(
     carrier: &Carrier,

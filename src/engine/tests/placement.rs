@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fixture::{MICRO, MILLI, advance, empty_task, sample, with_carriers};
+use super::fixture::{MICRO, MILLI, advance, empty_task, run, sample, sample_turns, with_carriers};
 use crate::engine::carrier::local::Carrier;
 use crate::engine::carrier::remote::{Offer, Remote};
 use crate::engine::carrier::runtime_state::take;
 use crate::engine::carrier::time_share::Source;
 use crate::engine::spawn::options::SpawnOptions;
+use crate::engine::task::context::Context;
 use crate::engine::task::raw::Runnable;
 use crate::engine::time::clock::Moment;
 use crate::engine::tuning::{FEW, MANY};
@@ -52,6 +53,44 @@ fn siblings_are_spread_if_only_some_of_them_are_costly() {
             sampler.on_end(profiles);
         }
         assert_eq!(place_siblings(carriers), [0, 1]);
+    });
+}
+
+#[test]
+fn any_two_busy_stages_of_a_pipeline_that_has_run_before_are_parted() {
+    with_carriers::<2>(2, |carriers| {
+        let pairs = (0..5).flat_map(|first| (first + 1..5).map(move |second| [first, second]));
+        for (busy, key) in pairs.zip(1..) {
+            let options = SpawnOptions { sibling_key: Some(key), ..SpawnOptions::new() };
+            let stage =
+                |index| options.clone().detached(|_| ()).0.take().unwrap().with_ordinal(index);
+            for index in 0..5 {
+                let turn = if busy.contains(&index) { 6 * MICRO } else { 4 * MICRO };
+                sample_turns(&carriers[0], &stage(index), turn);
+            }
+            let places: Vec<_> = (0..5).map(|index| place(carriers, stage(index))).collect();
+            let [first, second] = busy.map(|index| places[usize::from(index)]);
+            assert_ne!(first, second, "{busy:?} in {places:?}");
+        }
+    });
+}
+
+#[test]
+fn two_siblings_are_parted_even_if_only_one_has_short_turns() {
+    with_carriers::<2>(2, |carriers| {
+        sample_turns(&carriers[0], &empty_task(), MICRO);
+        assert_eq!([0, 1].map(|index| place(carriers, empty_task().with_ordinal(index))), [0, 1]);
+    });
+}
+
+#[test]
+fn a_scope_numbers_its_members() {
+    with_carriers(1, |[carrier]| {
+        let ordinal = || Ok::<_, crate::Cancelled>(Context::with(|context| context.task().ordinal));
+        let ordinals = run(carrier, move |_| {
+            crate::scope(|s| Ok([(); 3].map(|()| s.fork(ordinal)).map(|it| it.join().unwrap())))
+        });
+        assert_eq!(ordinals, Ok([0, 1, 2]));
     });
 }
 

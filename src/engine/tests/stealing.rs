@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fixture::{MICRO, MILLI, advance, empty_task, sample, with_carriers};
+use super::fixture::{MICRO, MILLI, advance, empty_task, sample, sample_turns, with_carriers};
 use crate::engine::carrier::remote::{Offer, Remote};
 use crate::engine::fiber::table::Fibers;
 use crate::engine::scheduler::run::Scheduler;
@@ -24,6 +24,17 @@ fn threads_are_offered_once_moving_them_saves_more_than_a_wake_up_costs() {
                 thief.steal(Offer::Surplus)
             };
             assert_eq!((0..1000).position(push_and_steal), threads_before_offer, "{cost:?}");
+        });
+    }
+}
+
+#[test]
+fn a_costly_thread_is_not_offered_if_its_turns_are_short() {
+    for (turn, is_offered) in [(4 * MICRO, false), (6 * MICRO, true)] {
+        with_carriers(2, move |[owner, thief]| {
+            sample_turns(owner, &empty_task(), turn);
+            owner.push(empty_task());
+            assert_eq!(thief.steal(Offer::Surplus), is_offered);
         });
     }
 }

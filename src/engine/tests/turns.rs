@@ -56,6 +56,23 @@ fn among_many_ready_threads_the_first_long_turn_is_not_cut_short() {
 }
 
 #[test]
+fn a_long_turn_does_not_count_against_the_next_thread() {
+    with_carriers(1, |[carrier]| {
+        let calls = run(carrier, |_| {
+            let neighbour = spawn(|| {
+                // Quick turns first, so that maintenance, which also reads the clock, becomes rare.
+                (0..100).for_each(|_| yield_now().unwrap());
+                calls_until_a_yield(MICRO)
+            });
+            (0..100).for_each(|_| yield_now().unwrap());
+            calls_until_a_yield(10 * MICRO);
+            neighbour.join().unwrap()
+        });
+        assert_eq!(calls, 128);
+    });
+}
+
+#[test]
 fn a_sleeper_is_late_by_no_more_than_a_job_or_two_of_a_worker_that_never_waits() {
     with_carriers(1, |[carrier]| {
         let latest = run(carrier, |_| {

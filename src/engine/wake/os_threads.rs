@@ -36,6 +36,19 @@ impl OsThreadEntry {
     pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
         ENTRIES.iter().map(|(_, os_thread)| os_thread)
     }
+
+    /// For a plain OS thread: uses up a wake-up that has come already, and says if there was one.
+    #[inline]
+    pub(crate) fn take_wake_up(&self) -> bool {
+        self.remote_queue.is_notified() && {
+            let is_woken = self.remote_queue.clear();
+            if self.requests.any() {
+                // A dump asks for this thread's stack, which its next sleep must see.
+                self.remote_queue.notify();
+            }
+            is_woken
+        }
+    }
 }
 
 /// One OS thread's sole use of an entry.
@@ -54,19 +67,6 @@ impl Registration {
         );
         Self { id, os_thread: OsThreadEntry::get(id).expect("the entry was added") }
     }
-
-    /// For a plain OS thread: uses up a wake-up that has come already, and says if there was one.
-    #[inline]
-    pub(crate) fn take_wake_up(&self) -> bool {
-        self.remote_queue.is_notified() && {
-            let is_woken = self.remote_queue.clear();
-            if self.requests.any() {
-                // A dump asks for this thread's stack, which its next sleep must see.
-                self.remote_queue.notify();
-            }
-            is_woken
-        }
-    }
 }
 
 impl Deref for Registration {
@@ -84,5 +84,22 @@ impl Drop for Registration {
         self.stall_level.end();
         drop(std::mem::take(&mut *self.statuses.lock()));
         VACANT.lock().push(self.id);
+    }
+}
+
+#[cfg(all(test, not(loomlet_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_early_wake_up_is_taken_once_and_hides_no_request_for_a_stack() {
+        let entry = OsThreadEntry::default();
+        entry.remote_queue.post(&[WakeKey(1)]);
+        assert_eq!([entry.take_wake_up(), entry.take_wake_up()], [true, false]);
+
+        entry.requests.add(Default::default());
+        entry.remote_queue.post(&[WakeKey(1)]);
+        assert_eq!([entry.take_wake_up(), entry.take_wake_up()], [true, false]);
+        assert!(entry.remote_queue.is_notified());
     }
 }

@@ -37,6 +37,16 @@ fn inputs_after_one_that_has_failed_are_cancelled_or_reported() {
 }
 
 #[test]
+fn inputs_that_are_done_from_the_start_keep_their_places_and_count_as_earliest() {
+    simulated(|| {
+        let inputs = [Future::completed(1), after(SECOND, Ok(2)), Future::completed(3)];
+        assert_eq!(Future::all_of(inputs).join().unwrap(), [1, 2, 3]);
+        let inputs = [Future::<u8>::failed("at once"), after(SECOND, Err("later"))];
+        assert_eq!(failure(Future::first_success(inputs)).to_string(), "at once");
+    });
+}
+
+#[test]
 fn all_settled_waits_for_every_outcome() {
     simulated(|| {
         let inputs = [after(HOUR, Ok(1)), after(SECOND, Err("x"))];
