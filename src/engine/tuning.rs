@@ -118,8 +118,8 @@ pub(crate) const WATCHDOG_PERIOD: Duration = Duration::from_millis(2);
 /// probably no carrier could.
 pub(crate) const MAX_LOOK_GAP: Duration = WATCHDOG_PERIOD.saturating_mul(2);
 
-/// Once one thread has computed for this long, another OS thread runs its carrier's async tasks. That
-/// takes two more looks, since a thread that was there at only one may be about to end.
+/// Once one thread has computed for this long, another OS thread runs its carrier's async tasks. It is
+/// more than one [`WATCHDOG_PERIOD`], so that a brief computation does not move them.
 pub(crate) const STAND_IN_AFTER: Duration = Duration::from_millis(3);
 
 /// A carrier that has run one thread for this long is stuck, and one whose assigned threads have kept

@@ -12,7 +12,7 @@ use crate::error::CancelReason;
 use crate::shim::Ordering::{Acquire, Release};
 use crate::shim::{AtomicBool, SpinLock};
 
-/// Fewer finished inputs than this are not worth looking for.
+/// A list of inputs that is shorter than this is not searched for finished ones.
 const PRUNE_FROM: usize = 128;
 
 /// How the outcomes of several inputs make one.
@@ -42,7 +42,7 @@ struct Gather {
 struct State {
     /// Whoever takes this concludes.
     output: Option<Chain>,
-    /// Those that were pending when they were attached. Empty until every input is.
+    /// Those that may still be pending. Empty until every input is attached.
     inputs: Vec<Chain>,
     /// Unknown until every input is attached.
     expected: Option<usize>,
@@ -106,8 +106,8 @@ impl Rule {
     }
 }
 
-/// Lets go of the inputs that have finished before it grows, so that a long run of quick inputs keeps
-/// only their values.
+/// Whenever the list is full, the inputs that have finished are removed first. So a long run of quick
+/// inputs keeps only their values.
 fn push_pending(pending: &mut Vec<Chain>, input: Chain) {
     if pending.len() == pending.capacity() && pending.len() >= PRUNE_FROM {
         pending.retain(|input| input.status() == FutureState::Pending);

@@ -187,18 +187,22 @@ fn configured(listener: TcpListener) -> io::Result<std::net::TcpListener> {
 
 /// A connection that was made before the listener was [configured] has inherited nothing.
 fn set_missing_options(connection: &Socket) -> io::Result<()> {
-    let has_inherited = connection.tcp_nodelay()? && connection.keepalive()?;
-    if has_inherited { Ok(()) } else { set_options(connection) }
+    #[cfg(target_os = "linux")]
+    if connection.tcp_user_timeout()? == Some(PEER_TIMEOUT) {
+        return Ok(());
+    }
+    set_options(connection)
 }
 
-/// Sets `TCP_NODELAY` last, so that a connection which inherits it has the rest too.
 fn set_options(socket: &Socket) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
+    socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(
         &TcpKeepalive::new().with_time(PEER_TIMEOUT / 2).with_interval(PEER_TIMEOUT / 6),
     )?;
-    socket.set_tcp_nodelay(true)
+    // This comes last, so that a connection which inherits it has the rest too.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
+    Ok(())
 }
 
 async fn accept(listener: tokio::net::TcpListener, router: Router, connections: Arc<Connections>) {

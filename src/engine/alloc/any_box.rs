@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::any::{Any, TypeId};
-use std::mem::ManuallyDrop;
+use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use crate::engine::alloc::block_cache;
@@ -30,23 +30,9 @@ struct Packed<T> {
 impl<T: Any> Packed<T> {
     const VTABLE: VTable = VTable {
         contents: TypeId::of::<T>(),
-        // SAFETY: only the destructor of `AnyBox` calls this.
-        drop: |block| drop(unsafe { Self::unpack(block) }),
+        // SAFETY: only the destructor of `AnyBox` calls this, with a block that holds a `Self`.
+        drop: |block| unsafe { block_cache::drop_and_free(block.cast::<Self>()) },
     };
-
-    /// # Safety
-    ///
-    /// `block` is a `Self` from the block cache, and is not used again.
-    #[inline]
-    unsafe fn unpack(block: NonNull<&'static VTable>) -> T {
-        let block = block.cast::<Self>();
-        // SAFETY: promised by the caller.
-        unsafe {
-            let value = (&raw const (*block.as_ptr()).value).read();
-            block_cache::free(block);
-            value
-        }
-    }
 }
 
 impl AnyBox {
@@ -78,10 +64,15 @@ impl AnyBox {
 
     /// The contents. Panics unless they are a `T`.
     #[inline]
-    pub(crate) fn take<T: Any>(mut self) -> T {
-        assert!(self.get_mut::<T>().is_some(), "the box holds another type");
-        // SAFETY: the type was just checked, and the box is not dropped.
-        unsafe { Packed::unpack(ManuallyDrop::new(self).0) }
+    pub(crate) fn take<T: Any>(self) -> T {
+        let packed = self.packed::<T>().expect("the box holds another type");
+        std::mem::forget(self);
+        // SAFETY: the box that owned the block is gone.
+        unsafe {
+            let value = (&raw const (*packed.as_ptr()).value).read();
+            block_cache::free(packed);
+            value
+        }
     }
 }
 
@@ -94,7 +85,7 @@ impl Drop for AnyBox {
 }
 
 /// Like a `Box<dyn Any + Send + Sync>`.
-pub(crate) struct SyncAnyBox(AnyBox);
+pub(crate) struct SyncAnyBox(AnyBox, PhantomData<dyn Any + Send + Sync>);
 
 // SAFETY: it is only made from values that are `Sync`.
 unsafe impl Sync for SyncAnyBox {}
@@ -102,7 +93,7 @@ unsafe impl Sync for SyncAnyBox {}
 impl SyncAnyBox {
     #[inline]
     pub(crate) fn new<T: Any + Send + Sync>(value: T) -> Self {
-        Self(AnyBox::new(value))
+        Self(AnyBox::new(value), PhantomData)
     }
 
     #[inline]

@@ -76,10 +76,7 @@ impl<T> Drop for CachedArc<T> {
         let owners = &self.owned().owners;
         if owners.load(Acquire) == 1 || owners.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: nobody else is left, and only an owner can make another.
-            unsafe {
-                self.0.drop_in_place();
-                block_cache::free(self.0);
-            }
+            unsafe { block_cache::drop_and_free(self.0) };
         }
     }
 }

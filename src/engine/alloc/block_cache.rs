@@ -29,7 +29,7 @@ const CAPACITY: usize = 2 << 20;
 const SMALL_CAPACITY: usize = 64 << 10;
 /// The most blocks in a batch.
 const BATCH: usize = 32;
-/// The most bytes in each size's shared list.
+/// Each size's shared list takes no more batches once it has this many bytes.
 const SHARED_CAPACITY: usize = 512 << 10;
 
 static SHARED: [SharedList; CLASSES] =
@@ -127,6 +127,27 @@ pub(crate) unsafe fn free<T>(block: NonNull<T>) {
             free_uncached(block, layout);
         }
     }
+}
+
+/// Drops what is in a block where it is, since it may not fit on this stack, and frees the block even
+/// if that panics.
+///
+/// # Safety
+///
+/// As for [`free`], and the block holds a `T`.
+#[inline]
+pub(crate) unsafe fn drop_and_free<T>(block: NonNull<T>) {
+    struct Free<T>(NonNull<T>);
+    impl<T> Drop for Free<T> {
+        #[inline]
+        fn drop(&mut self) {
+            // SAFETY: promised by the caller.
+            unsafe { free(self.0) };
+        }
+    }
+    let _free = Free(block);
+    // SAFETY: promised by the caller.
+    unsafe { block.drop_in_place() };
 }
 
 /// # Safety
@@ -324,6 +345,28 @@ mod tests {
         assert_eq!((allocate::<Block>(), is_poisoned(block)), (block, [0, 0]));
         // SAFETY: it was allocated again.
         unsafe { free(block) };
+    }
+
+    #[test]
+    fn a_value_is_dropped_in_its_block_which_is_freed_even_if_that_panics() {
+        struct PanicsWithAddress(#[expect(dead_code)] Block);
+        impl Drop for PanicsWithAddress {
+            fn drop(&mut self) {
+                std::panic::resume_unwind(Box::new(ptr::from_mut(self).addr()));
+            }
+        }
+        let (_cache, block) = (SmallCache::new(), allocate());
+        // SAFETY: the block is fresh, and only its address is used afterwards.
+        let ended = std::panic::catch_unwind(|| unsafe {
+            block.write(PanicsWithAddress([0; 8]));
+            drop_and_free(block);
+        });
+        assert_eq!(ended.unwrap_err().downcast_ref(), Some(&block.addr().get()));
+        let class = class_of(Layout::new::<Block>());
+        assert!(
+            class
+                .is_none_or(|it| CACHE.with(|cache| cache.free[it].get()) == block.as_ptr().cast())
+        );
     }
 
     #[test]

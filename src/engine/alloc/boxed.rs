@@ -24,19 +24,11 @@ impl<T> CachedBox<T> {
 
     #[inline]
     pub(crate) fn into_inner(self) -> T {
-        // SAFETY: the box is not dropped, so this is its last use.
-        unsafe { ManuallyDrop::new(self).take() }
-    }
-
-    /// # Safety
-    ///
-    /// The box is not used again.
-    #[inline]
-    unsafe fn take(&mut self) -> T {
-        // SAFETY: the block holds a `T`, and the caller promises that nothing reads it later.
+        let block = ManuallyDrop::new(self).0;
+        // SAFETY: the block holds a `T`, and the box is not dropped, so this is its last use.
         unsafe {
-            let value = self.0.read();
-            block_cache::free(self.0);
+            let value = block.read();
+            block_cache::free(block);
             value
         }
     }
@@ -44,7 +36,7 @@ impl<T> CachedBox<T> {
 
 impl<T> Drop for CachedBox<T> {
     fn drop(&mut self) {
-        // SAFETY: this is the last use.
-        drop(unsafe { self.take() });
+        // SAFETY: the block holds a `T`, and this is its last use.
+        unsafe { block_cache::drop_and_free(self.0) };
     }
 }

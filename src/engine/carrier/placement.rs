@@ -7,7 +7,7 @@
 //! | Its kind                            | Where it starts                                          |
 //! |-------------------------------------|----------------------------------------------------------|
 //! | never waits                         | Where it is. Stealing balances these.                    |
-//! | waits, and is costly or long-lived  | On the carrier after the one that its last sibling got.  |
+//! | waits, and is costly or long-lived  | On the carrier after that of its last similar sibling.   |
 //! | waits, and is cheap                 | Where it is, unless it is one of many and that is fuller.|
 //!
 //! While the backlog is long, none is sent round in turn. Thieves move those in bulk, which is cheaper.
@@ -89,8 +89,10 @@ impl Carrier {
         None
     }
 
-    /// Each sibling goes to the carrier after that of the last one like it: of its kind and with turns
-    /// as long as its own, or else with such turns, or else any. So a pipeline's busy stages are parted.
+    /// The carrier after the one that the last similar sibling got.
+    ///
+    /// Siblings are similar if both have short turns or neither has, which parts a pipeline's busy
+    /// stages. One of the same kind is preferred. If none is similar, the last sibling of all counts.
     #[inline(never)]
     fn after_last_sibling(&self, task: &Runnable, has_short_turns: bool) -> &Remote {
         let (table, all) = (&self.runtime.last_carriers, task.origin.sibling_key);

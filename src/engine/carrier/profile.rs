@@ -82,7 +82,7 @@ impl Profile {
     }
 
     fn set_mean_turn(&self, ordinal: u8, turn: Duration) {
-        // Siblings are timed at the same time on different carriers, and each bit is written seldom.
+        // Other carriers may be writing siblings' bits just now, and losing one would last a whole run.
         match turn < SHORT_TURN {
             true => self.short_turns.fetch_or(bit_of(ordinal), Relaxed),
             false => self.short_turns.fetch_and(!bit_of(ordinal), Relaxed),

@@ -401,7 +401,8 @@ impl Runnable {
     /// Makes a new thread seem to be this member of a scope.
     #[cfg(all(test, not(loomlet_loom)))]
     pub(crate) fn with_ordinal(self, ordinal: u8) -> Self {
-        // SAFETY: nothing else refers to a new thread's header.
+        assert_eq!(self.state.load(Acquire), ONE_OWNER);
+        // SAFETY: this is the only owner, and the thread has not started.
         unsafe { (*self.0.0.as_ptr()).ordinal = ordinal };
         self
     }
