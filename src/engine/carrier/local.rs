@@ -18,6 +18,7 @@ use crate::engine::observe::pin_event::HoldCause;
 use crate::engine::observe::status::StatusTable;
 use crate::engine::task::raw::Runnable;
 use crate::engine::task::scope_data::PendingExits;
+use crate::engine::time::clock::Moment;
 use crate::engine::tuning::WORTH_A_WAKE_UP;
 use crate::engine::wake::os_threads::Registration;
 use crate::engine::wake::ready_queue::ReadyQueue;
@@ -91,7 +92,11 @@ impl Carrier {
     #[inline]
     pub(crate) fn push(&self, task: Runnable) {
         let is_first_run = self.source.get() == Source::Local;
-        self.add_local(self.gain_of_moving(&task), |threads| match is_first_run {
+        let gain = self.gain_of_moving(&task);
+        if !gain.is_zero() && self.remote.local_len() == 0 {
+            self.reserve_if_turns_are_short(&task);
+        }
+        self.add_local(gain, |threads| match is_first_run {
             true => threads.push_child(task),
             false => threads.push_back(task),
         });
@@ -104,15 +109,17 @@ impl Carrier {
         self.look_at_shared_queues();
     }
 
-    /// The time that a thief would save this carrier. A thread with short turns probably talks to one
-    /// that stays here, and saves none.
     #[inline(always)]
     pub(super) fn gain_of_moving(&self, task: &Runnable) -> Duration {
-        let profile = self.runtime.profiles.of(task.kind());
-        if profile.has_short_turns(task.ordinal) {
-            Duration::ZERO
-        } else {
-            profile.gain_of_moving()
+        self.runtime.profiles.of(task.kind()).gain_of_moving()
+    }
+
+    /// A thread with short turns probably talks to one that is here. So it is stolen only if this
+    /// carrier does not start it soon.
+    #[inline(never)]
+    fn reserve_if_turns_are_short(&self, task: &Runnable) {
+        if self.runtime.profiles.of(task.kind()).has_short_turns(task.ordinal) {
+            self.remote.load.reserved_until.set(Moment::after(WORTH_A_WAKE_UP).0);
         }
     }
 

@@ -89,6 +89,8 @@ pub(crate) struct Load {
     offer: shim::AtomicU8,
     /// [`Remote::live`] as of the last maintenance.
     pub(crate) live: Counter,
+    /// The [`Moment`] until which its local threads are left to it, unless it is stuck.
+    pub(crate) reserved_until: Counter,
 }
 
 /// How many threads a carrier has run, and the slot of the one that it runs now, if any.

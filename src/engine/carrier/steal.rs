@@ -8,10 +8,11 @@ use super::local::Carrier;
 use super::remote::{Offer, Remote};
 use super::runtime_state::take;
 use crate::engine::task::raw::Runnable;
+use crate::engine::time::clock::Moment;
 use crate::engine::tuning::MANY;
 
 impl Carrier {
-    /// Whether [`steal`](Self::steal) would find anything.
+    /// Whether [`steal`](Self::steal) would find anything, now or once a brief reservation ends.
     pub(crate) fn can_steal(&self, least: Offer) -> bool {
         self.victims(least).next().is_some()
     }
@@ -23,7 +24,8 @@ impl Carrier {
             let is_stuck = offer == Offer::Stuck;
             let swept_before = victim.progress.swept_at.get();
             let steal_local = || victim.with_local(|local| local.threads.steal(is_stuck));
-            let local = (offer >= least).then(steal_local).flatten();
+            let is_reserved = !is_stuck && Moment::recent().0 < victim.load.reserved_until.get();
+            let local = (offer >= least && !is_reserved).then(steal_local).flatten();
             let count = match is_stuck {
                 true => MANY,
                 false if victim.offers_assigned(least) => {

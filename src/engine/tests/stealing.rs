@@ -29,12 +29,18 @@ fn threads_are_offered_once_moving_them_saves_more_than_a_wake_up_costs() {
 }
 
 #[test]
-fn a_costly_thread_is_not_offered_if_its_turns_are_short() {
-    for (turn, is_offered) in [(4 * MICRO, false), (6 * MICRO, true)] {
+fn a_costly_thread_with_short_turns_is_stolen_only_after_a_short_while() {
+    for (turn, micros_until_stolen) in [(4 * MICRO, 100), (6 * MICRO, 0)] {
         with_carriers(2, move |[owner, thief]| {
             sample_turns(owner, &empty_task(), turn);
             owner.push(empty_task());
-            assert_eq!(thief.steal(Offer::Surplus), is_offered);
+            let steal_or_wait = |_| {
+                Moment::refresh();
+                advance(MICRO);
+                assert!(thief.can_steal(Offer::Surplus), "the thief must stay awake");
+                thief.steal(Offer::Surplus)
+            };
+            assert_eq!((0..1000).position(steal_or_wait), Some(micros_until_stolen));
         });
     }
 }
