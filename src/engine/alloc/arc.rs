@@ -40,8 +40,11 @@ impl<T> CachedArc<T> {
     /// The value, if this is its only owner.
     #[inline]
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        if self.owned().owners.load(Acquire) != 1 {
+            return None;
+        }
         // SAFETY: nobody else is left, and this owner cannot make another while it is borrowed.
-        (self.owned().owners.load(Acquire) == 1).then(|| unsafe { &mut self.0.as_mut().value })
+        Some(unsafe { &mut self.0.as_mut().value })
     }
 
     #[inline]
