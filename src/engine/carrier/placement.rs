@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::local::Carrier;
 use super::remote::{Offer, Remote};
+use super::runtime_state::RuntimeState;
 use crate::engine::task::raw::{Origin, Runnable};
 use crate::engine::tuning::{BALANCE_TOLERANCE, FEW, MANY};
 
@@ -95,9 +96,10 @@ impl Carrier {
     /// stages. One of the same kind is preferred. If none is similar, the last sibling of all counts.
     #[inline(never)]
     fn after_last_sibling(&self, task: &Runnable, has_short_turns: bool) -> &Remote {
-        let (table, all) = (&self.runtime.last_carriers, task.origin.sibling_key);
-        let like_turns = all ^ 1 << (61 + u32::from(has_short_turns));
-        let like_kind = like_turns ^ (task.kind() as u64).rotate_left(20);
+        let RuntimeState { last_carriers, last_carriers_by_kind, .. } = &*self.runtime;
+        // These differ in their top bits, and so never collide in the table.
+        let all = task.origin.sibling_key;
+        let similar = all ^ 1 << (61 + u32::from(has_short_turns));
         let after = |last: Option<Last>| {
             let Some(Last { carrier, count }) = last else {
                 return Last {
@@ -113,14 +115,15 @@ impl Carrier {
             }
             Last { carrier: next.index as u16, count: count.wrapping_add(1) }
         };
-        let chosen =
-            [like_turns, like_kind].into_iter().fold(table.update(all, after), |wider, set| {
-                table.update(set, |last| {
-                    last.map_or(Last { count: 1, ..wider }, |last| after(Some(last)))
-                })
-            });
-        for set in [all, like_turns] {
-            table.update(set, |_| Last { count: 1, ..chosen });
+        let after_or = |wider: Last| {
+            move |last: Option<Last>| last.map_or(Last { count: 1, ..wider }, |_| after(last))
+        };
+        let chosen = last_carriers.update(all, after);
+        let chosen = last_carriers.update(similar, after_or(chosen));
+        let of_its_kind = similar ^ (task.kind() as u64).rotate_left(20);
+        let chosen = last_carriers_by_kind.update(of_its_kind, after_or(chosen));
+        for set in [all, similar] {
+            last_carriers.update(set, |_| Last { count: 1, ..chosen });
         }
         &self.runtime.remotes[usize::from(chosen.carrier)]
     }

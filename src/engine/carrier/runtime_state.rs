@@ -42,6 +42,7 @@ pub(crate) struct RuntimeState {
     pub(crate) idle_set: IdleSet,
     pub(crate) profiles: Profiles,
     pub(crate) last_carriers: LastCarriers,
+    pub(crate) last_carriers_by_kind: LastCarriers,
     /// The count of cancels when `injected` was last swept for cancelled threads.
     pub(crate) swept_at: AtomicU64,
     /// Set before any carrier starts, if the runtime has one.
@@ -67,6 +68,7 @@ impl RuntimeState {
             idle_set: IdleSet::default(),
             profiles: Profiles::new(),
             last_carriers: LastCarriers::new(),
+            last_carriers_by_kind: LastCarriers::new(),
             swept_at: AtomicU64::new(0),
             async_runtime: OnceLock::new(),
             process: Process::current(),

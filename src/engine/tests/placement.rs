@@ -97,14 +97,8 @@ fn a_scope_numbers_its_members() {
 #[test]
 fn every_second_sibling_does_not_land_on_one_carrier() {
     with_carriers::<2>(2, |carriers| {
-        let is_spread = |key| {
-            let options = SpawnOptions { sibling_key: Some(key), ..SpawnOptions::new() };
-            let sibling = || options.clone().detached(|_| ()).0.take().unwrap();
-            let places: Vec<_> = (0..4 * FEW).map(|_| place(carriers, sibling())).collect();
-            places.into_iter().step_by(2).sum::<usize>() == FEW
-        };
-        // A set's count is lost if its two entries collide, which depends on addresses.
-        assert!([1, u64::MAX / 3, u64::MAX / 5, u64::MAX / 17].into_iter().any(is_spread));
+        let places: [_; 4 * FEW] = place_siblings(carriers);
+        assert_eq!(places.into_iter().step_by(2).sum::<usize>(), FEW);
     });
 }
 
