@@ -72,7 +72,8 @@ pub(crate) const HOUSEKEEPING_SHARE: u32 = 32;
 // Placement and stealing
 
 /// Work that takes longer than this is worth waking another carrier for, which costs about 10 µs.
-/// It is also how long a carrier gets to start a thread with short turns before that may be stolen.
+/// It is also how long a carrier gets to start a thread with short turns, if that is first in its
+/// queue, before the queue may be stolen from.
 pub(crate) const WORTH_A_WAKE_UP: Duration = Duration::from_micros(100);
 
 /// What it costs, in cache misses, to run a thread on another carrier than the one that made it.

@@ -30,7 +30,8 @@ struct Packed<T> {
 impl<T: Any> Packed<T> {
     const VTABLE: VTable = VTable {
         contents: TypeId::of::<T>(),
-        // SAFETY: only the destructor of `AnyBox` calls this, with a block that holds a `Self`.
+        // SAFETY: only the destructor of `AnyBox` calls this, with a block that was allocated for a
+        // `Self`, holds one, and is not used again.
         drop: |block| unsafe { block_cache::drop_and_free(block.cast::<Self>()) },
     };
 }
@@ -67,7 +68,7 @@ impl AnyBox {
     pub(crate) fn take<T: Any>(self) -> T {
         let packed = self.packed::<T>().expect("the box holds another type");
         std::mem::forget(self);
-        // SAFETY: the box that owned the block is gone.
+        // SAFETY: `packed` checked that the block holds a `T`, and the box that owned it is gone.
         unsafe {
             let value = (&raw const (*packed.as_ptr()).value).read();
             block_cache::free(packed);

@@ -44,6 +44,7 @@ impl<T> CachedArc<T> {
             return None;
         }
         // SAFETY: nobody else is left, and this owner cannot make another while it is borrowed.
+        // `Acquire` orders the former owners' accesses before this one.
         Some(unsafe { &mut self.0.as_mut().value })
     }
 
@@ -78,7 +79,8 @@ impl<T> Drop for CachedArc<T> {
     fn drop(&mut self) {
         let owners = &self.owned().owners;
         if owners.load(Acquire) == 1 || owners.fetch_sub(1, AcqRel) == 1 {
-            // SAFETY: nobody else is left, and only an owner can make another.
+            // SAFETY: nobody else is left, and only an owner can make another. Both reads of the
+            // count acquire, which orders the former owners' accesses before this.
             unsafe { block_cache::drop_and_free(self.0) };
         }
     }

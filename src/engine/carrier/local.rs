@@ -114,8 +114,9 @@ impl Carrier {
         self.runtime.profiles.of(task.kind()).gain_of_moving()
     }
 
-    /// A thread with short turns probably talks to one that is here. So it is stolen only if this
-    /// carrier does not start it soon.
+    /// A thread with short turns probably talks to one that is here. When one is first in the
+    /// local queue, the whole queue is kept from thieves for a moment, so that this carrier can start it.
+    /// An idle carrier stays awake meanwhile.
     #[inline(never)]
     fn reserve_if_turns_are_short(&self, task: &Runnable) {
         if self.runtime.profiles.of(task.kind()).has_short_turns(task.ordinal) {
