@@ -153,7 +153,7 @@ fn this_program() -> Command {
     command
 }
 
-/// Runs `f` in a process of its own, with these environment variables.
+/// Runs `f` in a process of its own, with these environment variables, and fails if that hangs.
 ///
 /// The child runs the calling test again, as far as this call. A test that makes several calls
 /// gives each a different `case`; the child skips the others, which give it `None`.
@@ -168,12 +168,11 @@ pub fn in_child(case: &str, variables: &[(&str, &str)], f: impl FnOnce()) -> Opt
         Err(_) => {
             let test =
                 std::thread::current().name().expect("call this on the test's thread").to_owned();
-            let Output { status, stdout, stderr } = this_program()
-                .args([&test, "--exact", "--nocapture", "--include-ignored"])
-                .env(CASE, case)
-                .envs(variables.iter().copied())
-                .output()
-                .unwrap();
+            let mut child = this_program();
+            child.args([&test, "--exact", "--nocapture", "--include-ignored"]);
+            child.env(CASE, case).envs(variables.iter().copied());
+            let Output { status, stdout, stderr } =
+                within(300 * SECOND, move || child.output()).unwrap();
             let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
             Some(Exit { succeeded: status.success(), stdout: text(&stdout), stderr: text(&stderr) })
         }
